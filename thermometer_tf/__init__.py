@@ -1,0 +1,34 @@
+"""Train, attack and prove image classifiers with discretized inputs."""
+
+import importlib
+import sys
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that `--help` answers before TensorFlow loads.
+_PUBLIC = {
+    "Classifier": "models.classifier",
+    "Report": "evaluation.report",
+    "certify": "bounds.certify",
+    "evaluate": "evaluation.evaluate",
+    "export_model": "serving.saved_model",
+    "load_model": "runs.checkpoints",
+}
+_SUBPACKAGES = ("attacks", "layers")
+__all__ = [*_PUBLIC, *_SUBPACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _PUBLIC:
+        return getattr(importlib.import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+# Keras must know our layers before it loads a `.keras` file that holds them. A binary starts with
+# "-m" in argv[0] and imports what it needs after parsing its flags; any other import registers now.
+if not (sys.argv[:1] == ["-m"] and any(arg.startswith(f"{__name__}.") for arg in sys.orig_argv)):
+    importlib.import_module(f"{__name__}.models.classifier")
+    importlib.import_module(f"{__name__}.models.networks")

@@ -1,0 +1,22 @@
+"""Ascent in bucket space: the hard code forward, and every reachable bucket's gain backward."""
+
+import tensorflow as tf
+
+from thermometer_tf.attacks import losses
+from thermometer_tf.attacks.loop import Feedback, ascend
+from thermometer_tf.attacks.problem import CodeSpace, Problem
+
+
+def bucket(
+    problem: Problem, steps: tf.Tensor | int, seed: tf.Tensor, *, keep_best: bool = True
+) -> tf.Tensor:
+    """Each pixel takes the bucket with the highest running average of first-order gains."""
+    space = CodeSpace(problem, losses.log_odds)
+    reach = space.reach
+
+    def update(scores: tf.Tensor, feedback: Feedback) -> tf.Tensor:
+        rate = 0.5 * (1 - feedback.progress) ** 2
+        return scores + rate * (reach.gains(feedback.gradient) - scores)
+
+    start = 1e-12 * tf.random.stateless_uniform(tf.shape(reach.mask), seed)
+    return ascend(space, steps, start, update, keep_best=keep_best, candidate=reach.best)

@@ -1,0 +1,1 @@
+"""Certificates: bounds on a network over everything that an image can reach."""

@@ -1,0 +1,104 @@
+"""What the binaries share: flags from option classes, quick help, and one-line errors."""
+
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn
+
+from absl import flags
+
+from thermometer_tf.errors import UserError
+from thermometer_tf.options import Options
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """The flags that were given, and the words that are not flags."""
+
+    given: dict[str, Any]
+    words: list[str]
+
+    def of(self, kind: type[Options]) -> dict[str, Any]:
+        names = {field.name for field in dataclasses.fields(kind)}
+        return {name: value for name, value in self.given.items() if name in names}
+
+
+def run(
+    main: Callable[[Arguments], None],
+    usage: str | None,
+    *kinds: type[Options],
+    required: Sequence[str] = (),
+    preset: Collection[str] = (),
+    takes_words: bool = False,
+) -> NoReturn:
+    """Parses and checks `sys.argv` without loading TensorFlow, calls `main`, and exits.
+
+    Args:
+        preset: flags whose default depends on the dataset.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logger = logging.getLogger("thermometer_tf")
+    logger.addHandler(logging.StreamHandler(sys.stdout))
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
+    fields = [field for kind in kinds for field in dataclasses.fields(kind)]
+    try:
+        values = _define(fields, preset)
+        if {"--help", "-h", "--helpfull", "--helpshort"} & set(sys.argv):
+            print(f"{usage}\n{values.module_help(__name__).partition(':')[2]}\n")
+            print("  --flagfile: reads flags from a file, one a line. Later flags win.")
+            sys.exit(0)
+        arguments = _parse(values, fields, sys.argv)
+        for kind in kinds:
+            kind(**arguments.of(kind))
+        if missing := [name for name in required if not arguments.given.get(name)]:
+            raise UserError(f"--{missing[0]} is required: see --help.")
+        if arguments.words and not takes_words:
+            raise UserError(f"Unexpected argument {arguments.words[0]!r}: write --name=value.")
+        main(arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        from_tensorflow = type(error).__module__ == "tensorflow.python.framework.errors_impl"
+        if not from_tensorflow and not isinstance(error, UserError | OSError | flags.Error):
+            raise
+        lines = (line for line in str(error).splitlines() if not line.startswith("  "))
+        sys.exit("error: " + " ".join(" ".join(lines).split()))
+    sys.exit(0)
+
+
+def _define(fields: list[dataclasses.Field[Any]], preset: Collection[str]) -> flags.FlagValues:
+    values = flags.FlagValues()
+    for field in fields:
+        text = field.metadata["help"]
+        if field.metadata["choices"]:
+            text += f" From: {', '.join(field.metadata['choices'])}."
+        if field.name in preset:
+            text += " Default: by dataset and --training."
+        elif field.default not in (None, (), "", False):
+            text += f" Default: {field.default}."
+        define = flags.DEFINE_bool if field.metadata["parse"] is bool else flags.DEFINE_string
+        define(field.name, None, text, flag_values=values, module_name=__name__)
+    return values
+
+
+def _parse(values: flags.FlagValues, fields: list[dataclasses.Field[Any]], argv: list[str]) -> Arguments:
+    try:
+        expanded = values.read_flags_from_files(argv[1:])
+    except UnicodeDecodeError as error:
+        raise UserError("A --flagfile is not UTF-8 text: save it as UTF-8.") from error
+    # Windows editors start a UTF-8 file with a byte-order mark, which absl leaves on its first line.
+    lines = [line.removeprefix("\ufeff") for line in expanded if not line.startswith("\ufeff#")]
+    words = values([argv[0], *filter(None, lines)])[1:]
+    given = {}
+    for field in fields:
+        if (text := values[field.name].value) is not None:
+            try:
+                given[field.name] = field.metadata["parse"](text)
+            except (ValueError, ZeroDivisionError, OverflowError) as error:
+                message = f"Cannot read --{field.name}={text}. {field.metadata['help']}"
+                raise UserError(message) from error
+    return Arguments(given, words)

@@ -1,0 +1,1 @@
+"""Datasets: where they come from, the paper's presets for them, and augmentation."""

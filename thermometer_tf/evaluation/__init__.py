@@ -1,0 +1,1 @@
+"""Verdicts on a model: the judge, the ensemble, diagnostics and the report."""

@@ -1,0 +1,1 @@
+"""The classifier, its networks, and the machinery that runs them."""

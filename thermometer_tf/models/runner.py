@@ -1,0 +1,99 @@
+"""Runs a per-batch function over arrays of any length, on every replica."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+# Batches shrink for large codes, so that memory does not depend on the image size.
+_BATCH_ELEMENTS = 2**24
+_BATCH = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    """Where and how functions run.
+
+    Attributes:
+        strategy: spreads each batch over its replicas. Every worker gets the whole result.
+        dtype: the type in which attacks search and training runs. Verdicts are always float32.
+        jit: whether to compile with XLA. Around a convolution's loop on a CPU it is 20x slower.
+        batch_size: the global batch for evaluation; None picks one from the size of the code.
+    """
+
+    strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
+    dtype: tf.DType = tf.float32
+    jit: bool = False
+    batch_size: int | None = None
+
+    @property
+    def is_chief(self) -> bool:
+        return bool(self.strategy.extended.should_checkpoint)
+
+    def spread(self, array: np.ndarray, axis: int = 0) -> Any:
+        """Gives each replica an equal slice of an array that every worker holds whole."""
+        parts = np.split(array, self.strategy.num_replicas_in_sync, axis=axis)
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(parts[context.replica_id_in_sync_group])
+        )
+
+    def agrees(self, value: int) -> bool:
+        """Returns whether every worker passed the same number."""
+        mine = self.spread(np.full(self.strategy.num_replicas_in_sync, value, np.int32))
+        return bool(np.all(self.strategy.gather(mine, axis=0).numpy() == value))
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns `function` under XLA if that is on. For use inside a replica."""
+        return tf.function(function, jit_compile=True, autograph=False) if self.jit else function
+
+    def batched(self, function: Callable[..., Any], depth: int = 1) -> Callable[..., Any]:
+        """Returns `call(*arrays, **scalars)`, which joins `function(*batches, **scalars)`.
+
+        The first array holds images, which grow `depth`-fold when encoded. A scalar named `seed`
+        is made distinct for each batch and replica.
+        """
+        strategy, compiled = self.strategy, self.compile(function)
+        replicas = strategy.num_replicas_in_sync
+
+        def on_replica(batch: Sequence[tf.Tensor], scalars: dict[str, tf.Tensor]) -> Any:
+            if "seed" in scalars:
+                scalars = {**scalars, "seed": replica_seed(scalars["seed"])}
+            return compiled(*batch, **scalars)
+
+        @tf.function(autograph=False, reduce_retracing=True)
+        def step(batch: Sequence[Any], scalars: dict[str, tf.Tensor]) -> Any:
+            results = strategy.run(on_replica, (batch, scalars))
+            return tf.nest.map_structure(lambda part: strategy.gather(part, axis=0), results)
+
+        def call(*arrays: np.ndarray, **scalars: Any) -> Any:
+            fitting = max(1, min(_BATCH, _BATCH_ELEMENTS // (arrays[0][0].size * depth)))
+            size = self.batch_size or fitting * replicas
+            results = []
+            for index, start in enumerate(range(0, len(arrays[0]), size)):
+                count = min(size, len(arrays[0]) - start)
+                # XLA compiles once for each shape, so a short batch is padded to the full size.
+                padded = -(-(size if self.jit else count) // replicas) * replicas
+                rows = start + np.arange(padded) % count
+                seed = {"seed": derive_seed(scalars["seed"], index)} if "seed" in scalars else {}
+                tensors = {name: tf.constant(value) for name, value in {**scalars, **seed}.items()}
+                result = step([self.spread(array[rows]) for array in arrays], tensors)
+                results.append(tf.nest.map_structure(lambda t, n=count: t.numpy()[:n], result))
+            return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+        return call
+
+
+def derive_seed(*parts: Any) -> np.ndarray:
+    """Hashes whole numbers, or earlier seeds, into an int32 [2] seed for stateless ops."""
+    entropy = [int(value) % 2**64 for part in parts for value in np.ravel(part)]
+    return np.random.SeedSequence([len(entropy), *entropy]).generate_state(2).view(np.int32)
+
+
+def fold_seed(seed: tf.Tensor, value: tf.Tensor | int) -> tf.Tensor:
+    return tf.random.experimental.stateless_fold_in(seed, tf.cast(value, tf.int32))
+
+
+def replica_seed(seed: tf.Tensor) -> tf.Tensor:
+    return fold_seed(seed, tf.distribute.get_replica_context().replica_id_in_sync_group)

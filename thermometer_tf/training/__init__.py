@@ -1,0 +1,1 @@
+"""Training: the objectives, one step, and the loop around it."""

@@ -1,0 +1,141 @@
+"""The loop around the steps: progress, validation, checkpoints and interruptions."""
+
+import contextlib
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+from etils import epath
+
+from thermometer_tf.data.dataset import Split
+from thermometer_tf.errors import UserError
+from thermometer_tf.progress import HOUR, duration, progress_bar
+from thermometer_tf.runs.checkpoints import Checkpoint, Checkpoints, History
+from thermometer_tf.runs.options import Storage
+from thermometer_tf.training.trainer import Trainer
+from thermometer_tf.training.validation import Validator
+
+_LOG = logging.getLogger(__name__)
+_SAVE_SECONDS = 600
+_MOST_VALIDATIONS = 50
+
+
+class Loop:
+    """Trains to the run's last step. Only the chief writes."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        validation: Split,
+        model_dir: epath.Path,
+        storage: Storage,
+        history: History,
+        before_write: Callable[[], None],
+    ) -> None:
+        self.trainer, self.model_dir, self.storage = trainer, model_dir, storage
+        self.history, self.before_write = list(history), before_write
+        config, self.chief = trainer.config, trainer.runner.is_chief
+        self.total = config.total_steps(len(trainer.data))
+        epoch = math.ceil(len(trainer.data) / config.batch_size)
+        epochs_apart = math.ceil(self.total / epoch / _MOST_VALIDATIONS)
+        self.interval = storage.checkpoint_steps or epoch * epochs_apart
+        # A short run validates on few images, so that validation never costs more than training.
+        self.validation = validation[: max(32, min(self.interval, self.total) * config.batch_size // 10)]
+        prove = trainer.objective.aim == "certified_accuracy"
+        self.validate = Validator(trainer.published, trainer.runner, config.epsilon, prove=prove)
+        self.curves = tf.summary.create_noop_writer()
+        if self.chief:
+            self.curves = tf.summary.create_file_writer(str(model_dir / "tensorboard"))
+
+    def run(self) -> None:
+        trainer, first = self.trainer, self.trainer.step
+        began = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
+        saved, losses = time.monotonic(), []
+        with (
+            _catch_signals() as caught,
+            contextlib.closing(self.curves),
+            progress_bar(self.total, "step", initial=first, show=self.chief) as bar,
+        ):
+            while trainer.step < self.total:
+                # The first step traces, and the second is timed for the forecast.
+                count = 1 if trainer.step < first + 2 else trainer.call_steps
+                count = min(count, self.total - trainer.step, self.interval - trainer.step % self.interval)
+                started = time.monotonic()
+                loss, (stop, overdue) = trainer.advance(count, (bool(caught), started - saved > _SAVE_SECONDS))
+                self._check_finite(loss)
+                if trainer.step == first + 2:
+                    self._forecast(time.monotonic() - started)
+                losses += [loss] * count
+                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                bar.update(count)
+                due = trainer.step % self.interval == 0 or trainer.step == self.total
+                if due or stop or overdue:
+                    checkpoint = trainer.checkpoint(self.history)
+                    self._check_finite(*checkpoint.weights.values())
+                    if due:
+                        self._record(time.monotonic() - began, float(np.mean(losses)))
+                        losses = []
+                    self._save(checkpoint)
+                    saved = time.monotonic()
+                if stop and trainer.step < self.total:
+                    _LOG.info("Stopped and saved at step %d. The same command resumes.", trainer.step)
+                    raise SystemExit(128 + (caught[0] if caught else signal.SIGTERM))
+
+    def _forecast(self, step_seconds: float) -> None:
+        if (seconds := step_seconds * (self.total - self.trainer.step)) > HOUR:
+            _LOG.warning(
+                "This run will take about %s here. For a cheaper one, add --model=wrn-10-1 "
+                "--attack_steps=2 --epochs=5 --schedule=cosine, or use a flagfile from launch/cpu/.",
+                duration(seconds),
+            )
+
+    def _check_finite(self, *values: float | np.ndarray) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            steps = Checkpoints(self.model_dir).steps()
+            kept = f"The checkpoint of step {steps[-1]} is kept" if steps else "Nothing was saved"
+            raise UserError(
+                f"The loss or a weight became NaN or infinite by step {self.trainer.step}. {kept}: "
+                "train in a new --model_dir with a lower --learning_rate, or with --clip_norm."
+            )
+
+    def _record(self, seconds: float, loss: float) -> None:
+        scores, step = self.validate(self.validation), self.trainer.step
+        score = scores[self.trainer.objective.aim]
+        entry = {"step": step, "seconds": seconds, "loss": loss, "examples": len(self.validation)}
+        self.history.append({**entry, **scores, "score": score})
+        with self.curves.as_default(step):
+            tf.summary.scalar("train/loss", loss)
+            for name, value in scores.items():
+                tf.summary.scalar(f"validation/{name}", value)
+        self.curves.flush()
+        figures = ", ".join(f"{name.split('_')[0]} {value:.1%}" for name, value in scores.items())
+        _LOG.info("Step %d: loss %.3f; on %d validation images, %s.", step, loss, len(self.validation), figures)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        if self.chief:
+            self.before_write()
+            Checkpoints(self.model_dir).save(checkpoint, self.storage.keep_checkpoints)
+
+
+@contextlib.contextmanager
+def _catch_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second Ctrl-C stops at once."""
+    caught: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    on_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT) if on_main}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,96 @@
+"""What each `--training` minimises."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from thermometer_tf.attacks import catalog
+from thermometer_tf.attacks.losses import cross_entropy
+from thermometer_tf.attacks.problem import Problem
+from thermometer_tf.bounds import intervals
+from thermometer_tf.models import program
+from thermometer_tf.models.classifier import Classifier
+from thermometer_tf.runs.config import Config
+
+
+class Objective:
+    """Clean training. `examples` runs outside the gradient tape, and `loss` inside it."""
+
+    #: The validation accuracy by which checkpoints are ranked.
+    aim = "clean_accuracy"
+
+    def __init__(self, model: Classifier, config: Config) -> None:
+        self.model, self.config = model, config
+        name = config.attack
+        if name == "auto":
+            name = "lspga" if model.encoder.discrete else "pgd"
+        self._attack = catalog.find(name, model.encoder).run
+        given = {"step_size": config.attack_step_size, "anneal": config.attack_anneal}
+        self._options: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        # Scoring every iterate costs LS-PGA a second pass, and only DGA, which oscillates, needs it.
+        self._options["keep_best"] = name == "dga"
+
+    def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
+        return problem.pixels
+
+    def loss(self, problem: Problem, examples: tf.Tensor) -> tf.Tensor:
+        """Returns the [B] losses."""
+        return cross_entropy(self.model(examples, training=True), problem.labels)
+
+    def attack(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
+        return self._attack(problem, self.config.attack_steps, seed, **self._options)
+
+
+class Adversarial(Objective):
+    """Madry et al. 2017: every image is attacked."""
+
+    aim = "attacked_accuracy"
+
+    def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
+        return self.attack(problem, seed)
+
+
+class Mixed(Adversarial):
+    """Half of each batch is attacked (the paper's Appendix B)."""
+
+    def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
+        half = (problem.pixels.shape[0] + 1) // 2
+        first = dataclasses.replace(problem, pixels=problem.pixels[:half], labels=problem.labels[:half])
+        return tf.concat([self.attack(first, seed), problem.pixels[half:]], axis=0)
+
+
+class Certified(Objective):
+    """Cross-entropy on interval bounds, mixed with an attack's logits (De Palma et al. 2024).
+
+    Bounds and attacked images are normalised by the clean batch's statistics (Shi et al. 2021).
+    """
+
+    aim = "certified_accuracy"
+
+    def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
+        return self.attack(problem, seed) if self.config.interval_weight < 1 else problem.pixels
+
+    def loss(self, problem: Problem, examples: tf.Tensor) -> tf.Tensor:
+        encoder, labels, config = self.model.encoder, problem.labels, self.config
+        statistics = {}
+
+        def visit(layer: Any, inputs: list[tf.Tensor], shape: tuple[Any, ...]) -> tf.Tensor:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                axes = list(range(len(shape) - 1))
+                statistics[layer] = keras.ops.moments(tf.cast(inputs[0], tf.float32), axes)
+            return layer(inputs if len(inputs) > 1 else inputs[0], training=True)
+
+        clean = program.walk(self.model.network, encoder(problem.pixels), visit)
+        steps = program.cast(program.fold(program.lower(self.model.network, statistics)), problem.dtype)
+        region = intervals.input_region(encoder, problem.pixels, problem.epsilon, problem.dtype)
+        logits = -intervals.margins(steps, intervals.propagate(steps, region), labels)
+        if config.interval_weight < 1:
+            attacked = program.call(steps, encoder(examples))
+            logits = config.interval_weight * logits + (1 - config.interval_weight) * attacked
+        robust = cross_entropy(logits, labels)
+        return robust + config.clean_weight * (cross_entropy(clean, labels) - robust)
+
+
+OBJECTIVES = {"clean": Objective, "adversarial": Adversarial, "mixed": Mixed, "certified": Certified}

@@ -1,0 +1,143 @@
+"""A run's variables, and the compiled steps that update them."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from thermometer_tf.attacks.problem import Problem, reach_width
+from thermometer_tf.data.augment import AUGMENTATIONS
+from thermometer_tf.data.dataset import Split
+from thermometer_tf.errors import UserError
+from thermometer_tf.models.program import multiply_adds
+from thermometer_tf.models.runner import Runner, derive_seed, fold_seed, replica_seed
+from thermometer_tf.runs.checkpoints import Checkpoint, History, named_weights, restore, snapshot
+from thermometer_tf.runs.directory import Run
+from thermometer_tf.training import schedules
+from thermometer_tf.training.objectives import OBJECTIVES
+from thermometer_tf.training.optimizer import Optimizer
+
+# A call holds about this much work for each replica, without and with XLA: enough to hide the host,
+# and little enough to answer a signal. It is counted, not timed, so that every worker agrees on it.
+_CALL_MULTIPLY_ADDS = {False: 2e11, True: 1e13}
+_MOST_CALL_STEPS = 32
+_CALL_BYTES = 2**26
+
+
+class Trainer:
+    """Every draw comes from the seed and the step, so how steps are grouped changes nothing.
+
+    Attributes:
+        model: the model that trains, in the runner's type.
+        published: its float32 copy, or moving average, which is validated and saved.
+    """
+
+    def __init__(self, run: Run, data: Split, runner: Runner, start: Checkpoint | None = None) -> None:
+        self.config, self.data, self.runner = run.config, data, runner
+        if run.config.batch_size % (replicas := runner.strategy.num_replicas_in_sync):
+            raise UserError(f"--batch_size is global, so it must be a multiple of the {replicas} replicas.")
+        keras.utils.set_random_seed(run.config.seed)
+        with runner.strategy.scope():
+            self.model = run.build("float32" if runner.dtype == tf.float32 else "mixed_bfloat16")
+            self.published = run.build()
+            self._weights = named_weights(self.model)
+            self._trainable = {k: weight for k, weight in self._weights.items() if weight.trainable}
+            self._optimizer = Optimizer(run.config.optimizer, self._trainable)
+        self.objective = OBJECTIVES[run.config.training](self.model, run.config)
+        self.step = start.step if start else 0
+        if start and start.state:
+            restore(self._state(), start.state)
+        elif start:
+            restore(self._weights, start.weights)
+        elif run.config.buckets == "percentile":
+            self.model.encoder.adapt(data.batches())
+        restore(named_weights(self.published), start.weights if start else snapshot(self._weights))
+        self._width = reach_width(self.model, schedules.peak_epsilon(run.config))
+        self._gradients = runner.compile(self._local_gradients)
+        self._steps = tf.function(self._run_steps, autograph=False)
+        self.call_steps = self._call_steps()
+
+    def advance(self, count: int, signals: tuple[bool, ...] = (False,)) -> tuple[float, list[bool]]:
+        """Takes `count` steps, at most `call_steps`, in one call.
+
+        Returns their mean loss, and each of `signals` as true if it is on any worker.
+        """
+        rows = schedules.rows(self.config, self.step, count, len(self.data))
+        # Every call gets one shape, so that a short call does not trace again.
+        images, labels = self.data[np.resize(rows, (self.call_steps, rows.shape[1]))].arrays()
+        votes = np.tile(np.float32(signals), self.runner.strategy.num_replicas_in_sync)
+        spread = self.runner.spread
+        batches = spread(images, axis=1), spread(labels, axis=1), spread(votes)
+        loss, agreed = self._steps(*batches, tf.constant(self.step), tf.constant(count))
+        self.step += count
+        return float(loss), [vote > 0 for vote in agreed.numpy()]
+
+    def checkpoint(self, history: History) -> Checkpoint:
+        """Brings `published` up to date, and returns it with the training state."""
+        published = named_weights(self.published)
+        if not self.config.average_decay:
+            restore(published, snapshot(self._weights))
+        return Checkpoint(self.step, snapshot(published), history, snapshot(self._state()))
+
+    def _state(self) -> dict[str, Any]:
+        seeded = [layer for layer in self.model.network.layers if hasattr(layer, "seed_generator")]
+        seeds = {f"{layer.name}/seed": layer.seed_generator.state for layer in seeded}
+        return {**self._weights, **seeds, **self._optimizer.variables}
+
+    def _call_steps(self) -> int:
+        config, runner = self.config, self.runner
+        passes = 3 if config.training == "clean" else 3 + 2 * config.attack_steps
+        work = multiply_adds(self.model.network) * passes * config.batch_size
+        budget = _CALL_MULTIPLY_ADDS[runner.jit] * runner.strategy.num_replicas_in_sync
+        fitting = _CALL_BYTES / (self.data.images[0].nbytes * config.batch_size)
+        return max(1, int(min(budget / work, fitting, _MOST_CALL_STEPS)))
+
+    def _run_steps(self, images: Any, labels: Any, votes: Any, first: tf.Tensor, count: tf.Tensor) -> Any:
+        strategy = self.runner.strategy
+
+        def body(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            loss = strategy.run(self._replica_step, (images, labels, index, first + index))
+            return index + 1, total + strategy.experimental_local_results(loss)[0]
+
+        _, total = tf.while_loop(lambda index, _: index < count, body, (0, 0.0), parallel_iterations=1)
+        with tf.control_dependencies([total]):
+            agreed = strategy.reduce("sum", votes, axis=None)
+        return total / tf.cast(count, tf.float32), agreed
+
+    def _replica_step(self, images: tf.Tensor, labels: tf.Tensor, index: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        config, context = self.config, tf.distribute.get_replica_context()
+        seed = replica_seed(fold_seed(tf.constant(derive_seed(config.seed)), step))
+        loss, gradients = self._gradients(images[index], labels[index], step, seed)
+        if context.num_replicas_in_sync > 1:
+            # Each replica moved its own batch norm statistics, and must leave with the same ones.
+            moving = [weight for name, weight in self._weights.items() if "/moving_" in name]
+            local = loss, gradients, [tf.convert_to_tensor(weight) for weight in moving]
+            loss, gradients, averages = context.all_reduce("mean", local)
+            for weight, average in zip(moving, averages, strict=True):
+                weight.assign(average)
+        if config.clip_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, config.clip_norm)
+        self._optimizer.apply(gradients, schedules.learning_rate(config, step, len(self.data)), step)
+        if config.average_decay:
+            count = tf.cast(step, tf.float32)
+            rate = 1 - tf.minimum(config.average_decay, count / (count + 9))
+            for name, average in named_weights(self.published).items():
+                average.assign_add(rate * (self._weights[name] - average))
+        return loss
+
+    def _local_gradients(
+        self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        config = self.config
+        pixels = AUGMENTATIONS[config.augment](self.model.encoder.to_unit(images), fold_seed(seed, 0))
+        epsilon = schedules.epsilon(config, step, len(self.data))
+        problem = Problem(self.model, pixels, labels, epsilon, self._width, self.runner.dtype)
+        examples = self.objective.examples(problem, fold_seed(seed, 1))
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(self.objective.loss(problem, examples))
+            if config.weight_decay:
+                kernels = [w for name, w in self._trainable.items() if name.endswith("/kernel")]
+                loss += config.weight_decay * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+        gradients = tape.gradient(loss, [weight.value for weight in self._trainable.values()])
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
