@@ -5,12 +5,14 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
 from thermometer_tf.errors import UserError
 from thermometer_tf.options import Options
+
+Kind = TypeVar("Kind", bound=Options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Arguments:
     def of(self, kind: type[Options]) -> dict[str, Any]:
         names = {field.name for field in dataclasses.fields(kind)}
         return {name: value for name, value in self.given.items() if name in names}
+
+    def make(self, kind: type[Kind]) -> Kind:
+        return kind(**self.of(kind))
 
 
 def run(
@@ -53,7 +58,7 @@ def run(
             sys.exit(0)
         arguments = _parse(values, fields, sys.argv)
         for kind in kinds:
-            kind(**arguments.of(kind))
+            arguments.make(kind)
         if missing := [name for name in required if not arguments.given.get(name)]:
             raise UserError(f"--{missing[0]} is required: see --help.")
         if arguments.words and not takes_words:

@@ -12,8 +12,8 @@ def main(arguments: cli.Arguments) -> None:
     from thermometer_tf.runs.hardware import make_runner
     from thermometer_tf.training.job import train
 
-    runner = make_runner(Hardware(**arguments.of(Hardware)))
-    train(arguments.of(Config), Storage(**arguments.of(Storage)), runner)
+    runner = make_runner(arguments.make(Hardware))
+    train(arguments.of(Config), arguments.make(Storage), runner)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,9 @@
 """
 
 import dataclasses
-import io
 import json
 import logging
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,11 +18,11 @@ from thermometer_tf.errors import UserError
 from thermometer_tf.models.classifier import Classifier
 from thermometer_tf.runs import files
 from thermometer_tf.runs.directory import Run
+from thermometer_tf.runs.files import Arrays
 
 _LOG = logging.getLogger(__name__)
 _HISTORY = "history.json"
 
-Arrays = dict[str, np.ndarray]
 #: One entry a validation: step, seconds, loss, the accuracies, and `score`, the one the run aims at.
 History = list[dict[str, float]]
 
@@ -51,9 +49,9 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Writes a checkpoint, and only then removes all but the newest `keep` and the best."""
         if checkpoint.state is not None:
-            _write(self._path(checkpoint.step, "state"), checkpoint.state)
+            files.write_arrays(self._path(checkpoint.step, "state"), checkpoint.state)
         history = {_HISTORY: np.array(json.dumps(checkpoint.history))}
-        _write(self._path(checkpoint.step, "weights"), {**checkpoint.weights, **history})
+        files.write_arrays(self._path(checkpoint.step, "weights"), {**checkpoint.weights, **history})
         earlier = [step for step in self.steps() if step <= checkpoint.step]
         kept = {*earlier[-keep:], self.best(checkpoint.history)}
         for path in sorted(self.folder.iterdir(), reverse=True):
@@ -76,7 +74,7 @@ class Checkpoints:
             return self.read(self.best(newest.history) or newest.step)
         if not str(which).isdecimal() or int(str(which)) not in self.steps():
             raise UserError(f"{self.folder} has no checkpoint {which}: use newest, best or one of {self.steps()}.")
-        weights = _read(self._path(int(str(which)), "weights"))
+        weights = files.read_arrays(self._path(int(str(which)), "weights"))
         history = json.loads(str(weights.pop(_HISTORY)))
         return Checkpoint(int(str(which)), weights, history)
 
@@ -91,7 +89,7 @@ class Checkpoints:
             if not path.exists():
                 return checkpoint
             try:
-                return dataclasses.replace(checkpoint, state=_read(path))
+                return dataclasses.replace(checkpoint, state=files.read_arrays(path))
             except UserError as error:
                 _LOG.warning("%s Falling back to the checkpoint before it.", error)
         return newest or self.read()
@@ -137,19 +135,3 @@ def load(model_dir: epath.PathLike, which: int | str | None = "newest") -> tuple
 def load_model(model_dir: epath.PathLike, checkpoint: int | str | None = "newest") -> Classifier:
     """Rebuilds a run's model in float32, from a step, "newest" or "best"."""
     return load(model_dir, checkpoint)[2]
-
-
-def _write(path: epath.Path, arrays: Arrays) -> None:
-    buffer = io.BytesIO()  # A bucket's file cannot seek, and a zip file must.
-    np.savez(buffer, allow_pickle=False, **arrays)
-    with files.atomic(path) as file:
-        file.write(buffer.getvalue())
-
-
-def _read(path: epath.Path) -> Arrays:
-    try:
-        # Each member's checksum is verified as it is read.
-        with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as archive:
-            return dict(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError, FileNotFoundError, RuntimeError) as error:
-        raise UserError(f"The checkpoint {path} is damaged.") from error

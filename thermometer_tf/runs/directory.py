@@ -30,6 +30,7 @@ class Run:
     image_shape: tuple[int, ...]
     class_names: tuple[str, ...]
     data_fingerprint: str
+    total_steps: int
     data_dir: str | None = None
 
     @classmethod
@@ -46,6 +47,7 @@ class Run:
                 tuple(stored["image_shape"]),
                 tuple(stored["class_names"]),
                 stored["data_fingerprint"],
+                stored["total_steps"],
                 stored["data_dir"],
             )
         except (ValueError, KeyError, TypeError) as error:

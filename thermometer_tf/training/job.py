@@ -35,14 +35,16 @@ def prepare(settings: dict[str, Any], data_dir: str | None) -> tuple[Run, Split,
     # A fault in a user's test files should show now, and not after days of training.
     if epath.Path(name).is_absolute() and dataset.test.image_shape[:2] != shape[:2]:
         raise UserError(f"{name}: training and test images differ in size: set --image_size.")
-    run = Run(config, shape, dataset.class_names, dataset.train.fingerprint(), data_dir and locate(data_dir))
-    return run, *dataset.train.hold_out(config.validation_examples)
+    data, validation = dataset.train.hold_out(config.validation_examples)
+    fingerprint, total = dataset.train.fingerprint(), config.total_steps(len(data))
+    run = Run(config, shape, dataset.class_names, fingerprint, total, data_dir and locate(data_dir))
+    return run, data, validation
 
 
 def train(settings: dict[str, Any], storage: Storage, runner: Runner) -> epath.Path:
     """Trains until the run is finished, and returns its folder."""
     run, data, validation = prepare(settings, storage.data_dir)
-    config, total = run.config, run.config.total_steps(len(data))
+    config, total = run.config, run.total_steps
     model_dir = epath.Path(storage.model_dir or f"runs/{config.folder_name()}").expanduser()
     _LOG.info("Run directory: %s", model_dir)
     unlocked = contextlib.nullcontext(lambda: None)

@@ -1,0 +1,72 @@
+"""`tt.evaluate`: the evaluation of any Keras model on arrays or a dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from thermometer_tf.errors import UserError
+from thermometer_tf.evaluation.evaluator import Evaluator
+from thermometer_tf.evaluation.examples import as_batches
+from thermometer_tf.evaluation.options import Evaluation
+from thermometer_tf.evaluation.report import Report
+from thermometer_tf.models.classifier import as_classifier
+from thermometer_tf.models.inputs import check_epsilon
+from thermometer_tf.models.runner import Runner
+from thermometer_tf.runs.hardware import pick_dtype
+
+
+def evaluate(
+    model: keras.Model,
+    images: Any,
+    labels: Any = None,
+    *,
+    epsilon: float | Sequence[float],
+    budget: str = "default",
+    attacks: Sequence[str] = (),
+    attack_steps: int | None = None,
+    source: keras.Model | None = None,
+    rescore: Any = None,
+    certify: bool = True,
+    diagnostics: bool = True,
+    seed: int = 0,
+    batch_size: int | None = None,
+    precision: str = "auto",
+    save_adversarial: str | None = None,
+    work_dir: str | None = None,
+    progress: bool = True,
+) -> Report | list[Report]:
+    """Brackets a model's robust accuracy. Returns a list of reports for a list of epsilons.
+
+    Args:
+        model: a Classifier, or any Keras model from images in [0, 1] to logits.
+        images: [N, H, W, C] images, or a `tf.data.Dataset` of (images, labels), batched or not.
+        budget: "quick", "default" or "thorough".
+        attacks: names of attacks to run on their own, beside the ensemble.
+        source: a model on which to make a black-box transfer attack.
+        rescore: another tool's adversarial images, one for each image.
+        precision: the type in which gradient attacks search. Verdicts are always float32.
+        save_adversarial: an .npz file to write.
+        work_dir: a folder for finished work, so that the same call resumes.
+    """
+    epsilons = tuple(check_epsilon(value) for value in np.ravel(epsilon))
+    if not epsilons:
+        raise UserError("epsilon is empty: give at least one.")
+    settings = Evaluation(
+        epsilon=epsilons,
+        budget=budget,
+        attacks=(attacks,) if isinstance(attacks, str) else tuple(attacks),
+        attack_steps=attack_steps,
+        certify=certify,
+        diagnostics=diagnostics,
+        seed=seed,
+        batch_size=batch_size,
+        save_adversarial=save_adversarial,
+        work_dir=work_dir,
+    )
+    runner = Runner(dtype=pick_dtype(precision), batch_size=batch_size)
+    other = None if source is None else as_classifier(source)
+    evaluator = Evaluator(as_classifier(model), runner, settings, source=other)
+    reports = evaluator(*as_batches(images, labels), proposals=rescore, progress=progress)
+    return reports if np.ndim(epsilon) else reports[0]

@@ -1,0 +1,88 @@
+"""Images on their way into and out of an evaluation, a chunk at a time."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from etils import epath
+
+from thermometer_tf.errors import UserError
+from thermometer_tf.evaluation.trial import Trial
+from thermometer_tf.models.classifier import Classifier
+from thermometer_tf.models.inputs import check_examples
+from thermometer_tf.runs import files
+
+# Survivors are repacked within a chunk, which bounds the memory.
+_CHUNK_IMAGES = 1024
+_CHUNK_VALUES = 2**24
+_READ = 256
+
+Batches = Iterable[tuple[Any, Any]]
+
+
+def as_batches(images: Any, labels: Any) -> tuple[Batches, int | None]:
+    """Returns (images, labels) batches from arrays or a dataset, and their total if it is known."""
+    if isinstance(images, tf.data.Dataset):
+        spec = images.element_spec
+        if labels is not None or not isinstance(spec, tuple) or len(spec) != 2:
+            raise UserError("A dataset must yield (images, labels), with no labels argument: load it with as_supervised=True.")
+        ranks = spec[0].shape.rank, spec[1].shape.rank
+        if ranks[0] == 2 or ranks[1] == 0 or (ranks == (3, 1) and spec[0].shape[0] not in (None, spec[1].shape[0])):
+            count = int(images.cardinality())
+            return images.batch(_READ).as_numpy_iterator(), count if count > 0 else None
+        return images.as_numpy_iterator(), None
+    if labels is None or len(images) != len(labels):
+        raise UserError(f"{len(images)} images need {len(images)} labels, got {0 if labels is None else len(labels)}.")
+    starts = range(0, len(images), _READ)
+    return ((images[i : i + _READ], labels[i : i + _READ]) for i in starts), len(images)
+
+
+def chunks(model: Classifier, batches: Batches) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields checked chunks whose size does not depend on how the images were batched."""
+    held: list[tuple[np.ndarray, np.ndarray]] = []
+    for batch in batches:
+        held.append(check_examples(model, *batch))
+        size = max(1, min(_CHUNK_IMAGES, _CHUNK_VALUES // held[0][0][0].size))
+        while sum(len(labels) for _, labels in held) >= size:
+            pixels, labels = map(np.concatenate, zip(*held, strict=True))
+            yield pixels[:size], labels[:size]
+            held = [(pixels[size:], labels[size:])] if len(labels) > size else []
+    if held:
+        pixels, labels = map(np.concatenate, zip(*held, strict=True))
+        yield pixels, labels
+
+
+class AdversarialFile(contextlib.ExitStack):
+    """Collects trials in temporary files, and writes them as one .npz file."""
+
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self._encoder = model.encoder
+        self._parts: dict[str, tuple[Any, np.ndarray]] = {}
+
+    def add(self, trial: Trial) -> None:
+        arrays = {
+            "images": self._encoder.from_unit(trial.adversarial),
+            "originals": self._encoder.from_unit(trial.pixels),
+            "labels": trial.labels,
+            "fooled": ~trial.robust,
+        }
+        for name, array in arrays.items():
+            if name not in self._parts:
+                self._parts[name] = self.enter_context(tempfile.TemporaryFile()), array[:0]
+            self._parts[name][0].write(array.tobytes())
+            self._parts[name][0].flush()
+
+    def write(self, path: str, epsilon: float) -> None:
+        arrays: dict[str, Any] = {
+            name: np.memmap(file, like.dtype, "r").reshape(-1, *like.shape[1:])
+            for name, (file, like) in self._parts.items()
+        }
+        with tempfile.TemporaryFile() as archive, files.atomic(epath.Path(path)) as target:
+            np.savez(archive, epsilon=epsilon, **arrays)
+            archive.seek(0)
+            shutil.copyfileobj(archive, target)

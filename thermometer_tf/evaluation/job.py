@@ -1,0 +1,128 @@
+"""`eval`: the evaluation of a run directory's checkpoints."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+from etils import epath
+
+from thermometer_tf.data.dataset import spool
+from thermometer_tf.data.npz import read_chunks
+from thermometer_tf.data.presets import preset
+from thermometer_tf.errors import UserError
+from thermometer_tf.evaluation.evaluator import Evaluator
+from thermometer_tf.evaluation.options import Evaluation, RunEvaluation
+from thermometer_tf.evaluation.report import FIGURES, Report
+from thermometer_tf.models.runner import Runner
+from thermometer_tf.runs import checkpoints, files
+from thermometer_tf.runs.checkpoints import Checkpoint, Checkpoints
+from thermometer_tf.runs.directory import Run
+from thermometer_tf.runs.examples import examples_for
+from thermometer_tf.runs.options import Trained
+
+_LOG = logging.getLogger(__name__)
+_POLL_SECONDS = 2
+_WORK_DIR = "~/.cache/thermometer_tf"
+
+
+class RunEvaluator:
+    """Scores any checkpoint of one run, on data and attacks that are set up once."""
+
+    def __init__(self, model_dir: str, settings: Evaluation, options: RunEvaluation, runner: Runner) -> None:
+        self.run = run = Run.read(model_dir)
+        self._store, self._options, self._origin = Checkpoints(model_dir), options, {}
+        with runner.strategy.scope():
+            self._model, source = run.build(), None
+            if options.source_model_dir:
+                other, checkpoint, source = checkpoints.load(options.source_model_dir)
+                if (other.image_shape, other.class_names) != (run.image_shape, run.class_names):
+                    raise UserError("--source_model_dir must have the same image shape and classes.")
+                self._origin = {"source_model_dir": options.source_model_dir, "source_checkpoint": checkpoint.step}
+        settings = dataclasses.replace(
+            settings, epsilon=settings.epsilon or (run.config.epsilon,), work_dir=settings.work_dir or _WORK_DIR
+        )
+        paper_steps = preset(run.config.dataset, run.image_shape)["attack_steps"]
+        self._evaluator = Evaluator(self._model, runner, settings, source=source, paper_steps=paper_steps)
+        self._proposals, count = None, options.num_examples
+        if options.rescore:
+            self._proposals = spool(read_chunks(epath.Path(options.rescore), "images"), options.rescore)[:count]
+            count = count or len(self._proposals)
+        self._data = examples_for(run, options.split, options.dataset, options.data_dir)[:count]
+        self._origin |= {"model_dir": model_dir, "dataset": options.dataset or run.config.dataset, "split": options.split}
+
+    def __call__(self, checkpoint: Checkpoint) -> list[Report]:
+        checkpoints.restore(checkpoints.named_weights(self._model), checkpoint.weights)
+        notes = [f"Checkpoint: step {checkpoint.step} of {self.run.total_steps}.", *self._advice(checkpoint.step)]
+        origin = {**self._origin, "checkpoint": checkpoint.step, "config": dataclasses.asdict(self.run.config)}
+        reports = self._evaluator(self._data.batches(), len(self._data), proposals=self._proposals)
+        return [dataclasses.replace(r, notes=notes + r.notes, settings=r.settings | origin) for r in reports]
+
+    def _advice(self, step: int) -> Iterator[str]:
+        newest = self._store.read()
+        scores = {entry["step"]: entry["score"] for entry in newest.history}
+        for other, name in ((self._store.best(newest.history), "best"), (newest.step, "newest")):
+            if other in scores and step in scores and scores[other] > scores[step]:
+                yield f"Step {other} validated better ({scores[other]:.1%} against {scores[step]:.1%}): use --checkpoint={name}."
+                return
+
+
+def evaluate_run(trained: Trained, settings: Evaluation, options: RunEvaluation, runner: Runner) -> None:
+    """Prints and saves the report of one checkpoint, or of each new one."""
+    store = Checkpoints(trained.model_dir)
+    if options.output and epath.Path(options.output).is_dir():
+        raise UserError(f"--output={options.output} is a folder: name a JSON file.")
+    if not options.follow:
+        Run.read(trained.model_dir)
+        checkpoint = store.read(trained.checkpoint)
+        _publish(RunEvaluator(trained.model_dir, settings, options, runner)(checkpoint), options, runner)
+        return
+    score = None
+    for checkpoint in _new_checkpoints(trained.model_dir, options.follow_timeout, runner):
+        score = score or RunEvaluator(trained.model_dir, settings, options, runner)
+        reports = score(checkpoint)
+        _publish(reports, options, runner)
+        if runner.is_chief:
+            _plot(reports, epath.Path(trained.model_dir) / "tensorboard" / "eval", checkpoint.step, options.split)
+
+
+def _new_checkpoints(model_dir: str, timeout: float, runner: Runner) -> Iterator[Checkpoint]:
+    store, last, waiting_since = Checkpoints(model_dir), -1, time.monotonic()
+    while last < 0 or last < Run.read(model_dir).total_steps:
+        step = next((step for step in store.steps() if step > last), -1)
+        if runner.agrees(step) and step >= 0:
+            last = step
+            try:
+                checkpoint = store.read(step)
+            except UserError as error:  # Damaged, or removed by the job in the meantime.
+                _LOG.warning("%s Skipping it.", error)
+                continue
+            yield checkpoint
+            waiting_since = time.monotonic()
+        elif time.monotonic() - waiting_since >= timeout:
+            raise UserError(f"No new checkpoint in {model_dir} for {timeout:g} seconds: is its job running?")
+        else:
+            time.sleep(_POLL_SECONDS)
+
+
+def _publish(reports: list[Report], options: RunEvaluation, runner: Runner) -> None:
+    if not runner.is_chief:
+        return
+    print("", *reports, sep="\n\n", flush=True)
+    if options.output:
+        stored: dict[str, Any] = reports[0].to_dict()
+        if len(reports) > 1:
+            stored["by_epsilon"] = [report.to_dict() for report in reports]
+        files.write_json(epath.Path(options.output), stored)
+
+
+def _plot(reports: list[Report], folder: epath.Path, step: int, split: str) -> None:
+    writer = tf.summary.create_file_writer(str(folder))
+    with writer.as_default(step):
+        for report in reports:
+            for name in FIGURES:
+                if (value := getattr(report, name)) is not None:
+                    tf.summary.scalar(f"{split}_at_{report.epsilon:.4g}/{name}", value)
+    writer.close()

@@ -1,0 +1,33 @@
+"""Prints each image's file, class, and whether that class is proved, separated by tabs.
+
+python -m thermometer_tf.predict --model_dir=DIR FILE_OR_FOLDER...
+"""
+
+import dataclasses
+
+from thermometer_tf import cli
+from thermometer_tf.options import Options, fraction, option
+from thermometer_tf.runs.config import EPSILON_HINT
+from thermometer_tf.runs.options import Trained
+from thermometer_tf.text import printable
+
+
+@dataclasses.dataclass(frozen=True)
+class Predict(Options):
+    epsilon: float | None = option(None, "The radius to prove. Default: the run's own.", parse=fraction, within=(0, 1), hint=EPSILON_HINT)
+
+
+def main(arguments: cli.Arguments) -> None:
+    from thermometer_tf.runs.checkpoints import load
+    from thermometer_tf.serving.predictions import predict_files
+
+    trained = arguments.make(Trained)
+    run, _, model = load(trained.model_dir, trained.checkpoint)
+    epsilon = arguments.given.get("epsilon", run.config.epsilon)
+    for result in predict_files(run, model, arguments.words, epsilon):
+        verdict = f"{'proved' if result.proved else 'not proved'} at {epsilon:.4g}"
+        print(printable(result.file), printable(result.class_name), verdict, sep="\t")
+
+
+if __name__ == "__main__":
+    cli.run(main, __doc__, Trained, Predict, required=["model_dir"], takes_words=True)

@@ -1,0 +1,1 @@
+"""Serving a model: the SavedModel, and predictions on files."""

@@ -1,0 +1,19 @@
+"""Keeps a user's text as text, wherever it is written."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """Escapes tabs, line ends and terminal controls."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown_cell(text: str) -> str:
+    """An underscore inside a word is left alone, since Markdown reads it as one."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def csv_cell(text: str) -> str:
+    """Keeps a spreadsheet from running the cell as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
