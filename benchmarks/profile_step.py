@@ -36,7 +36,9 @@ def main(arguments: cli.Arguments) -> None:
             if "/" in name and not name.endswith(":"):
                 spent[kind] += event.duration_ps
     for kind, picoseconds in spent.most_common(14):
-        print(f"{picoseconds / spent.total():6.1%} {picoseconds / trainer.call_steps / 1e9:8.1f} ms  {kind}")
+        print(
+            f"{picoseconds / spent.total():6.1%} {picoseconds / trainer.call_steps / 1e9:8.1f} ms  {kind}"
+        )
 
 
 if __name__ == "__main__":

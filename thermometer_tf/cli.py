@@ -90,7 +90,9 @@ def _define(fields: list[dataclasses.Field[Any]], preset: Collection[str]) -> fl
     return values
 
 
-def _parse(values: flags.FlagValues, fields: list[dataclasses.Field[Any]], argv: list[str]) -> Arguments:
+def _parse(
+    values: flags.FlagValues, fields: list[dataclasses.Field[Any]], argv: list[str]
+) -> Arguments:
     try:
         expanded = values.read_flags_from_files(argv[1:])
     except UnicodeDecodeError as error:

@@ -13,7 +13,9 @@ from thermometer_tf.runs.options import Trained
 @dataclasses.dataclass(frozen=True)
 class Export(Options):
     export_dir: str = option("", "Where to write the SavedModel.")
-    certify: bool = option(False, "Adds a signature that says whether each prediction is proved at the run's epsilon.")
+    certify: bool = option(
+        False, "Adds a signature that says whether each prediction is proved at the run's epsilon."
+    )
     overwrite: bool = option(False, "Replaces a SavedModel that is already there.")
 
 

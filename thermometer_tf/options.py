@@ -34,7 +34,9 @@ class Options:
                 object.__setattr__(self, field.name, value := tuple(value))
             for item in value if isinstance(value, tuple) else () if value is None else (value,):
                 if rules["choices"] and item not in rules["choices"]:
-                    raise UserError(f"Unknown --{field.name} {item!r}: use {', '.join(rules['choices'])}.")
+                    raise UserError(
+                        f"Unknown --{field.name} {item!r}: use {', '.join(rules['choices'])}."
+                    )
                 low, high = rules["within"] or (None, None)
                 if low is not None and not (low <= item <= high and math.isfinite(item)):
                     span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

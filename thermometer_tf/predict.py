@@ -14,7 +14,13 @@ from thermometer_tf.text import printable
 
 @dataclasses.dataclass(frozen=True)
 class Predict(Options):
-    epsilon: float | None = option(None, "The radius to prove. Default: the run's own.", parse=fraction, within=(0, 1), hint=EPSILON_HINT)
+    epsilon: float | None = option(
+        None,
+        "The radius to prove. Default: the run's own.",
+        parse=fraction,
+        within=(0, 1),
+        hint=EPSILON_HINT,
+    )
 
 
 def main(arguments: cli.Arguments) -> None:

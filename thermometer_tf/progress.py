@@ -12,13 +12,23 @@ HOUR = 3600
 
 
 @contextlib.contextmanager
-def progress_bar(total: int | None, unit: str, *, initial: int = 0, show: bool = True) -> Iterator[tqdm]:
+def progress_bar(
+    total: int | None, unit: str, *, initial: int = 0, show: bool = True
+) -> Iterator[tqdm]:
     """Shows the time remaining, below any log lines. In a log file it updates twice a minute."""
     logger = logging.getLogger(__package__)
     pause = 0.2 if sys.stderr.isatty() else 30
     with (
         logging_redirect_tqdm([logger] if logger.handlers else []),
-        tqdm(total=total, initial=initial, unit=unit, disable=not show, mininterval=pause, maxinterval=60, delay=1) as bar,
+        tqdm(
+            total=total,
+            initial=initial,
+            unit=unit,
+            disable=not show,
+            mininterval=pause,
+            maxinterval=60,
+            delay=1,
+        ) as bar,
     ):
         yield bar
 

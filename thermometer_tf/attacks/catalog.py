@@ -48,7 +48,9 @@ ATTACKS = {
 
 def find(name: str, encoder: Encoder) -> Attack:
     """Returns the named attack, or says which ones this encoder can take."""
-    usable = [key for key, attack in ATTACKS.items() if encoder.discrete or not attack.needs_buckets]
+    usable = [
+        key for key, attack in ATTACKS.items() if encoder.discrete or not attack.needs_buckets
+    ]
     if name not in usable:
         cause = "needs an encoding with buckets" if name in ATTACKS else "is unknown"
         raise UserError(f"The attack {name!r} {cause}: use one of {', '.join(usable)}.")

@@ -53,7 +53,9 @@ def repeat(steps: tf.Tensor | int, body: Callable[[tf.Tensor, Any], Any], state:
         return step + 1, tf.nest.map_structure(lambda n, o: tf.ensure_shape(n, o.shape), new, state)
 
     state = tf.nest.map_structure(tf.convert_to_tensor, state)
-    return tf.while_loop(lambda step, _: step < steps, iterate, (0, state), parallel_iterations=1)[1]
+    return tf.while_loop(lambda step, _: step < steps, iterate, (0, state), parallel_iterations=1)[
+        1
+    ]
 
 
 def ascend(
@@ -88,7 +90,7 @@ def ascend(
         if keep_best:
             best = best.offer(space, hard, None if relax else logits)
         if space.problem.observer:
-            space.problem.observer(step, hard, loss, gradient)
+            space.problem.observer(hard, space.logits(space.point(hard)), gradient)
         progress = tf.cast(step, tf.float32) / tf.cast(steps, tf.float32)
         return update(state, Feedback(step, progress, loss, gradient)), best
 

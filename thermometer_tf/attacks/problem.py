@@ -22,7 +22,7 @@ class Problem:
         width: the most buckets that a pixel reaches, from `reach_width`; None is every level.
         dtype: the type in which the network runs.
         loss: overrides the attack's own loss.
-        observer: called at each step with the step, candidate, loss and gradient.
+        observer: called at each step with the candidate, its logits and the gradient.
     """
 
     model: Classifier

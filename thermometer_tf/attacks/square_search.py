@@ -25,7 +25,9 @@ def square(
     interior = _INTERIOR_SHARE if problem.model.encoder.discrete else 0.0
 
     def paint(seed: tf.Tensor, columns: int) -> tf.Tensor:
-        kind, where = tf.unstack(tf.random.stateless_uniform([2, batch, 1, columns, channels], seed))
+        kind, where = tf.unstack(
+            tf.random.stateless_uniform([2, batch, 1, columns, channels], seed)
+        )
         return space.at(tf.where(kind < interior, where, tf.round(where)))
 
     def window(draw: tf.Tensor, side: tf.Tensor, length: int) -> tf.Tensor:

@@ -54,7 +54,9 @@ class Prover:
             rivals = slack[rows].argmin(axis=1).astype(np.int32)
             for steps in (1, _SLOPE_STEPS):
                 if len(rows):
-                    found = self._linear(pixels[rows], labels[rows], rivals, epsilon=np.float32(epsilon), steps=steps)
+                    found = self._linear(
+                        pixels[rows], labels[rows], rivals, epsilon=np.float32(epsilon), steps=steps
+                    )
                     best = slack[rows, rivals] = np.maximum(slack[rows, rivals], found)
                     alive[rows] = best > 0
                     hopeful = (best <= 0) & (best > -_HOPELESS * clean[rows, rivals])
@@ -65,7 +67,13 @@ class Prover:
         return program.freeze(self._model.network, tf.float32)(self._model.encoder.encode(pixels))
 
     def _linear_slack(
-        self, pixels: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor, *, epsilon: tf.Tensor, steps: tf.Tensor
+        self,
+        pixels: tf.Tensor,
+        labels: tf.Tensor,
+        rivals: tf.Tensor,
+        *,
+        epsilon: tf.Tensor,
+        steps: tf.Tensor,
     ) -> tf.Tensor:
         layers, regions = _bound(self._model, pixels, epsilon)
         allowance = rounding.allowance(layers, regions, labels)

@@ -17,7 +17,9 @@ from thermometer_tf.models.program import Program
 Slopes = dict[int, tf.Tensor]
 
 
-def tightened(program: Program, regions: list[Region], objective: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+def tightened(
+    program: Program, regions: list[Region], objective: tf.Tensor, steps: tf.Tensor
+) -> tf.Tensor:
     """Returns [B] lower bounds on objective . logits: the best of `steps` choices of slopes."""
     boxes = [region.box() for region in regions]
     relus = {i: boxes[step.inputs[0]] for i, step in enumerate(program) if step.op is ops.RELU}
@@ -74,7 +76,9 @@ def _backward(
     return constant + start.minimum(pending[0])
 
 
-def _transpose(op: Callable[..., tf.Tensor], at: list[tf.Tensor], outer: tf.Tensor) -> list[tf.Tensor]:
+def _transpose(
+    op: Callable[..., tf.Tensor], at: list[tf.Tensor], outer: tf.Tensor
+) -> list[tf.Tensor]:
     """Applies the transpose of an operation's Jacobian."""
     at = [tf.identity(value) for value in at]  # An addition may take one value twice.
     with tf.GradientTape(watch_accessed_variables=False) as tape:

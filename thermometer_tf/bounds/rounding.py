@@ -36,7 +36,9 @@ def allowance(program: Program, regions: list[Region], labels: tf.Tensor) -> tf.
     variance = variances[-1] + every_square[-1]
     # A ReLU or a maximum can swallow a NaN, so every value is checked and not only the last.
     finite = tf.math.is_finite(tf.add_n([total(square) for square in every_square]))[:, None]
-    return tf.where(finite, _DEVIATIONS * tf.sqrt(variance + true_class(variance, labels)), math.inf)
+    return tf.where(
+        finite, _DEVIATIONS * tf.sqrt(variance + true_class(variance, labels)), math.inf
+    )
 
 
 def _square(box: Box) -> tf.Tensor:

@@ -28,12 +28,13 @@ def cifar(pixels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 
 def digits(pixels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Turns by up to 8 degrees, scales by up to 8% and shifts by up to a pixel.
+    """Turns half of the images by up to 8 degrees, scales them by 8% and shifts them by a pixel.
 
     Each output copies its nearest pixel: blending would add greys that real digits lack.
     """
     _, height, width, _ = pixels.shape
-    draws = tf.random.stateless_uniform([4, tf.shape(pixels)[0], 1, 1], seed, -1, 1)
+    draws = tf.random.stateless_uniform([5, tf.shape(pixels)[0], 1, 1], seed, -1, 1)
+    draws *= tf.cast(draws[4] > 0, tf.float32)
     angle, zoom = draws[0] * math.radians(8), 1 + 0.08 * draws[1]
     middle = (height - 1) / 2, (width - 1) / 2
     y = tf.range(height, dtype=tf.float32)[:, None] - middle[0]

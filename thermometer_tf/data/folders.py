@@ -19,7 +19,9 @@ def open_folder(root: epath.Path, size: tuple[int, ...] | None) -> Dataset:
     """Lists the files now, and decodes each split when it is first used."""
     parts = {path.name.lower(): path for path in _entries(root) if path.is_dir()}
     if "train" not in parts and parts and set(parts) <= _SPLIT_NAMES:
-        raise UserError(f"{root} has {', '.join(parts)} but no train/: name the splits train and test.")
+        raise UserError(
+            f"{root} has {', '.join(parts)} but no train/: name the splits train and test."
+        )
     has_splits = "train" in parts and (set(parts) <= _SPLIT_NAMES or "test" in parts)
     classes = _classes(parts["train"] if has_splits else root)
     names = tuple(classes)
@@ -27,7 +29,9 @@ def open_folder(root: epath.Path, size: tuple[int, ...] | None) -> Dataset:
     if has_splits and "test" in parts:
         tests = _classes(parts["test"])
         if unknown := [name for name in tests if name not in classes]:
-            raise UserError(f"{parts['test']}: the class {unknown[0]!r} is not in the training set.")
+            raise UserError(
+                f"{parts['test']}: the class {unknown[0]!r} is not in the training set."
+            )
         files["test"] = [(file, names.index(name)) for name in tests for file in tests[name]]
     else:
         everything = files["train"]

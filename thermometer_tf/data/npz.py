@@ -23,13 +23,21 @@ def open_npz(path: epath.Path, size: tuple[int, ...] | None) -> Dataset:
     with _archive(path) as archive:
         held = [name.removesuffix(".npy") for name in archive.namelist()]
     if missing := [key for key in _KEYS if key not in held]:
-        raise UserError(f"{path} lacks {', '.join(missing)}: it holds {', '.join(held) or 'nothing'}.")
+        raise UserError(
+            f"{path} lacks {', '.join(missing)}: it holds {', '.join(held) or 'nothing'}."
+        )
     labels = {split: _labels(path, f"y_{split}") for split in ("train", "test")}
     classes = np.unique(labels["train"])
     if classes.dtype.kind == "i":
         if classes[0] < 0 or classes[-1] != len(classes) - 1:
-            absent = classes[0] if classes[0] < 0 else np.flatnonzero(classes != np.arange(len(classes)))[0]
-            cause = f"has the label {absent}" if classes[0] < 0 else f"has no example of class {absent}"
+            absent = (
+                classes[0]
+                if classes[0] < 0
+                else np.flatnonzero(classes != np.arange(len(classes)))[0]
+            )
+            cause = (
+                f"has the label {absent}" if classes[0] < 0 else f"has no example of class {absent}"
+            )
             raise UserError(
                 f"{path}: y_train {cause} (its labels span {classes[0]} to {classes[-1]}): number "
                 "the classes from 0 without gaps, or store the labels as strings."
@@ -85,7 +93,9 @@ def _labels(path: epath.Path, key: str) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] > 1 and is_one_hot(labels):
         labels = labels.argmax(axis=1)
     if labels.size != len(labels):
-        raise UserError(f"{path}: {key} has shape {labels.shape}: give one class an image, or one-hot rows.")
+        raise UserError(
+            f"{path}: {key} has shape {labels.shape}: give one class an image, or one-hot rows."
+        )
     labels = labels.reshape(-1)
     if labels.dtype.kind in "SU":
         return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
@@ -102,17 +112,29 @@ def _images(
     for chunk in chunks:
         images = chunk[..., None] if chunk.ndim == 3 else chunk
         if images.ndim != 4 or images.dtype.kind not in "buif":
-            raise UserError(f"{source} must be numbers of shape [N, H, W] or [N, H, W, C], but each row is {chunk.dtype} {chunk.shape[1:]}.")
+            raise UserError(
+                f"{source} must be numbers of shape [N, H, W] or [N, H, W, C], but each row is {chunk.dtype} {chunk.shape[1:]}."
+            )
         if chunk.ndim == 4 and images.shape[1] in (1, 3, 4) and images.shape[3] > 4:
-            raise UserError(f"{source} has images of shape {images.shape[1:]}, which looks channels first: save x.transpose(0, 2, 3, 1).")
+            raise UserError(
+                f"{source} has images of shape {images.shape[1:]}, which looks channels first: save x.transpose(0, 2, 3, 1)."
+            )
         check_size((*(size or images.shape[1:3]), images.shape[3]), source)
         low, high, whole = images.min(), images.max(), images.dtype.kind in "ui"
         if np.isnan(low):
             raise UserError(f"{source} contains NaN.")
         if low < 0 or high > (255 if whole else 1):
-            fix = "undo the normalisation" if low < 0 else "divide by the brightest possible value, such as 255"
-            raise UserError(f"{source} has {images.dtype} values from {low:g} to {high:g}, but must hold integers in 0-255 or floats in [0, 1]: {fix}.")
+            fix = (
+                "undo the normalisation"
+                if low < 0
+                else "divide by the brightest possible value, such as 255"
+            )
+            raise UserError(
+                f"{source} has {images.dtype} values from {low:g} to {high:g}, but must hold integers in 0-255 or floats in [0, 1]: {fix}."
+            )
         binary = binary and whole and high <= 1
         yield pictures.resize(images.astype(np.uint8 if whole else np.float32), size)
     if binary:
-        raise UserError(f"{source} holds only the integers 0 and 1, which as grey levels are both black: multiply by 255, or save floats.")
+        raise UserError(
+            f"{source} holds only the integers 0 and 1, which as grey levels are both black: multiply by 255, or save floats."
+        )

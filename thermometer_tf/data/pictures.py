@@ -15,11 +15,19 @@ def decode(path: epath.Path) -> np.ndarray:
     try:
         with path.open("rb") as file:
             image = ImageOps.exif_transpose(Image.open(file))
-    except (OSError, SyntaxError, ValueError, tf.errors.OpError, Image.DecompressionBombError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        tf.errors.OpError,
+        Image.DecompressionBombError,
+    ) as error:
         cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UserError(f"{path} is not a readable image ({cause}): fix or remove it.") from error
     if image.mode in ("F", "I"):
-        raise UserError(f"{path} has 32-bit pixels, whose range is unknown: save it in 8 or 16 bits.")
+        raise UserError(
+            f"{path} has 32-bit pixels, whose range is unknown: save it in 8 or 16 bits."
+        )
     if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     white = Image.new("RGBA", image.size, "white")

@@ -22,7 +22,9 @@ def locate(name: str) -> str:
     return os.path.abspath(path)
 
 
-def open_dataset(name: str, data_dir: str | None = None, size: tuple[int, ...] | None = None) -> Dataset:
+def open_dataset(
+    name: str, data_dir: str | None = None, size: tuple[int, ...] | None = None
+) -> Dataset:
     """Opens a TFDS name, mnist_sample, an .npz file or a folder, resized to (height, width)."""
     if name == "mnist_sample":
         return open_npz(_SAMPLE, size)

@@ -18,7 +18,9 @@ def open_tfds(name: str, data_dir: str | None, size: tuple[int, ...] | None) -> 
     info = builder.info
     keys = info.supervised_keys or ("image", "label")
     image, label = (info.features.get(key) if isinstance(key, str) else None for key in keys[:2])
-    if not isinstance(image, tfds.features.Image) or not isinstance(label, tfds.features.ClassLabel):
+    if not isinstance(image, tfds.features.Image) or not isinstance(
+        label, tfds.features.ClassLabel
+    ):
         raise UserError(f"The TFDS set {name!r} is not one of images with a class each.")
     if image.np_dtype != np.uint8 or "train" not in info.splits:
         raise UserError(f"The TFDS set {name!r} needs 8-bit images and a train split.")
@@ -63,7 +65,14 @@ def _prepare(name: str, data_dir: str | None) -> Any:
         builder = tfds.builder(name, data_dir=data_dir)
         if not builder.is_prepared():
             builder.download_and_prepare()
-    except (OSError, RuntimeError, ValueError, AssertionError, tf.errors.OpError, tfds.download.DownloadError) as error:
+    except (
+        OSError,
+        RuntimeError,
+        ValueError,
+        AssertionError,
+        tf.errors.OpError,
+        tfds.download.DownloadError,
+    ) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise UserError(
             f"Could not download {name!r} ({cause}): check the network, point --data_dir at a "

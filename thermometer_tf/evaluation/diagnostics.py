@@ -45,25 +45,62 @@ def diagnose(trial: Trial, transfer: np.ndarray | None) -> list[Diagnostic]:
     tolerance = math.ceil(_TOLERANCE * count) / count + 1e-9
     blind_text = ", ".join(f"{name} {value:.0%}" for name, value in blind.items())
     return [
-        _verdict("many_steps_beat_one", many <= one + tolerance, f"Accuracy is {one:.0%} after one step and {many:.0%} after {_STEPS}.", "Following the gradient further should not help the model: it may be misleading."),
-        _verdict("doubling_changes_little", doubled >= many - tolerance, f"Accuracy is {many:.0%} after {_STEPS} steps and {doubled:.0%} after {2 * _STEPS}.", "The attack had not converged: use the thorough budget."),
-        _verdict("collapses_at_large_epsilon", unbounded <= tolerance, f"Accuracy is {unbounded:.0%} when any image is allowed.", "It should be zero: the gradient is masked, or the model ignores its input."),
-        _verdict("white_box_is_strongest", doubled <= min(blind.values()) + tolerance, f"Accuracy is {doubled:.0%} with gradients; without, {blind_text}.", "An attack that cannot see the gradient did better, so the gradient is masked."),
+        _verdict(
+            "many_steps_beat_one",
+            many <= one + tolerance,
+            f"Accuracy is {one:.0%} after one step and {many:.0%} after {_STEPS}.",
+            "Following the gradient further should not help the model: it may be misleading.",
+        ),
+        _verdict(
+            "doubling_changes_little",
+            doubled >= many - tolerance,
+            f"Accuracy is {many:.0%} after {_STEPS} steps and {doubled:.0%} after {2 * _STEPS}.",
+            "The attack had not converged: use the thorough budget.",
+        ),
+        _verdict(
+            "collapses_at_large_epsilon",
+            unbounded <= tolerance,
+            f"Accuracy is {unbounded:.0%} when any image is allowed.",
+            "It should be zero: the gradient is masked, or the model ignores its input.",
+        ),
+        _verdict(
+            "white_box_is_strongest",
+            doubled <= min(blind.values()) + tolerance,
+            f"Accuracy is {doubled:.0%} with gradients; without, {blind_text}.",
+            "An attack that cannot see the gradient did better, so the gradient is masked.",
+        ),
         *_output_checks(trial, count),
     ]
 
 
 def _output_checks(trial: Trial, count: int) -> list[Diagnostic]:
     pixels, attacker = trial.pixels[:count], trial.bench.attacker
-    sizes = attacker.runner.batched(functools.partial(_gradient_size, attacker.model), attacker.model.encoder.depth)(pixels, trial.labels[:count])
+    sizes = attacker.runner.batched(
+        functools.partial(_gradient_size, attacker.model), attacker.model.encoder.depth
+    )(pixels, trial.labels[:count])
     useless = int((~np.isfinite(sizes) | (sizes == 0)).sum())
     first, second = trial.bench.judge.logits(pixels), trial.bench.judge.logits(pixels)
     repeats = np.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)
     sums_to_one = bool((first >= 0).all() and np.allclose(first.sum(axis=1), 1, atol=1e-3))
     return [
-        _verdict("gradients_are_usable", useless == 0, f"The gradient is zero or NaN on {useless} of {count} images.", "Only Square can attack those, so the figure may be too high."),
-        _verdict("outputs_repeat", repeats, f"Two passes gave {'the same' if repeats else 'different'} outputs.", "These attacks assume a deterministic model, so the figure is not to be trusted."),
-        _verdict("outputs_are_logits", not sums_to_one, f"The outputs {'are' if sums_to_one else 'are not'} probabilities.", "A softmax hides gradients: evaluate the model without it."),
+        _verdict(
+            "gradients_are_usable",
+            useless == 0,
+            f"The gradient is zero or NaN on {useless} of {count} images.",
+            "Only Square can attack those, so the figure may be too high.",
+        ),
+        _verdict(
+            "outputs_repeat",
+            repeats,
+            f"Two passes gave {'the same' if repeats else 'different'} outputs.",
+            "These attacks assume a deterministic model, so the figure is not to be trusted.",
+        ),
+        _verdict(
+            "outputs_are_logits",
+            not sums_to_one,
+            f"The outputs {'are' if sums_to_one else 'are not'} probabilities.",
+            "A softmax hides gradients: evaluate the model without it.",
+        ),
     ]
 
 

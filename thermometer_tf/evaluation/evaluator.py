@@ -67,7 +67,9 @@ class Evaluator:
         for name in dict.fromkeys(settings.attacks):
             usual = catalog.find(name, model.encoder).steps
             steps = settings.attack_steps or (paper_steps if name == "lspga_paper" else None)
-            self._named.append(Pass(name, name, 1 if name == "fgsm" else steps or usual, exact=name == "square"))
+            self._named.append(
+                Pass(name, name, 1 if name == "fgsm" else steps or usual, exact=name == "square")
+            )
         self._prover: Prover | None = None
         self._notes: list[str] = []
 
@@ -95,9 +97,12 @@ class Evaluator:
             bench, passes = self._prepare(*first, total)
             for index, (pixels, labels) in enumerate(itertools.chain([first], stream)):
                 trial = Trial(bench, index, pixels, labels)
-                external = None if proposals is None else self._check_proposals(pixels, proposals, seen)
+                external = (
+                    None if proposals is None else self._check_proposals(pixels, proposals, seen)
+                )
                 work = len(tallies) * sum(one.cost for one in passes)
                 for trial.epsilon, tally in tallies.items():
+
                     def advance(one: Pass, share: float = len(labels) / work) -> None:
                         bar.update(int(one.cost * share))
 
@@ -107,13 +112,17 @@ class Evaluator:
                 if settings.save_adversarial:
                     found.add(trial)
             if proposals is not None and len(proposals) != seen:
-                raise UserError(f"There are {len(proposals)} images to rescore for {seen} examples.")
+                raise UserError(
+                    f"There are {len(proposals)} images to rescore for {seen} examples."
+                )
             if settings.save_adversarial and self.runner.is_chief:
                 found.write(settings.save_adversarial, settings.epsilon[0])
         bench.journal.clear()
         return [self._report(epsilon, tallies[epsilon]) for epsilon in settings.epsilon]
 
-    def _prepare(self, pixels: np.ndarray, labels: np.ndarray, total: int | None) -> tuple[Bench, list[Pass]]:
+    def _prepare(
+        self, pixels: np.ndarray, labels: np.ndarray, total: int | None
+    ) -> tuple[Bench, list[Pass]]:
         """Finishes setting up, now that the first images have built the model."""
         settings, runner = self.settings, self.runner
         if settings.certify and not self._prover and not self._notes:
@@ -125,7 +134,12 @@ class Evaluator:
         if self._source:
             check_examples(self._source.model, self._source.model.encoder.from_unit(pixels), labels)
             weights += self._source.model.get_weights()
-        context = thermometer_tf.__version__, settings, runner.dtype, runner.strategy.num_replicas_in_sync
+        context = (
+            thermometer_tf.__version__,
+            settings,
+            runner.dtype,
+            runner.strategy.num_replicas_in_sync,
+        )
         journal = Journal(settings.work_dir, runner, *context, *weights)
 
         sample = pixels[:64]
@@ -140,7 +154,9 @@ class Evaluator:
                 "one, add --budget=quick --num_examples=500.",
                 duration(seconds),
             )
-        return Bench(self._judge, self._attacker, journal, settings.seed, bool(settings.save_adversarial)), passes
+        return Bench(
+            self._judge, self._attacker, journal, settings.seed, bool(settings.save_adversarial)
+        ), passes
 
     def _score(
         self,
@@ -178,13 +194,17 @@ class Evaluator:
         proved, rows = np.zeros_like(trial.robust), np.flatnonzero(trial.robust)
         if len(rows):
             examples = trial.pixels[rows], trial.labels[rows]
-            proved[rows] = trial.remember("proof", lambda: {"proved": prover(*examples, trial.epsilon)})["proved"]
+            proved[rows] = trial.remember(
+                "proof", lambda: {"proved": prover(*examples, trial.epsilon)}
+            )["proved"]
         return proved
 
     def _check_proposals(self, pixels: np.ndarray, proposals: Any, start: int) -> np.ndarray:
         part = check_images(self.model, proposals[start : start + len(pixels)])
         if part.shape != pixels.shape:
-            raise UserError(f"There are only {len(proposals)} images to rescore: give one for each example.")
+            raise UserError(
+                f"There are only {len(proposals)} images to rescore: give one for each example."
+            )
         epsilon = self.settings.epsilon[0]
         if len(outside := np.flatnonzero(~ball.contains(pixels, part, epsilon))):
             distance = np.abs(part - pixels)[outside[0]].max()
@@ -208,5 +228,14 @@ class Evaluator:
         if self.settings.budget == "quick":
             notes.append("The quick budget is for a first look. Publish the default one.")
         if "lspga_paper" in self.settings.attacks:
-            notes.append("lspga_paper barely leaves its random start. It does not measure robustness.")
-        return Report.from_counts(epsilon, tally.counts, names, diagnostics=tally.diagnostics, notes=notes, settings=settings)
+            notes.append(
+                "lspga_paper barely leaves its random start. It does not measure robustness."
+            )
+        return Report.from_counts(
+            epsilon,
+            tally.counts,
+            names,
+            diagnostics=tally.diagnostics,
+            notes=notes,
+            settings=settings,
+        )

@@ -29,14 +29,22 @@ def as_batches(images: Any, labels: Any) -> tuple[Batches, int | None]:
     if isinstance(images, tf.data.Dataset):
         spec = images.element_spec
         if labels is not None or not isinstance(spec, tuple) or len(spec) != 2:
-            raise UserError("A dataset must yield (images, labels), with no labels argument: load it with as_supervised=True.")
+            raise UserError(
+                "A dataset must yield (images, labels), with no labels argument: load it with as_supervised=True."
+            )
         ranks = spec[0].shape.rank, spec[1].shape.rank
-        if ranks[0] == 2 or ranks[1] == 0 or (ranks == (3, 1) and spec[0].shape[0] not in (None, spec[1].shape[0])):
+        if (
+            ranks[0] == 2
+            or ranks[1] == 0
+            or (ranks == (3, 1) and spec[0].shape[0] not in (None, spec[1].shape[0]))
+        ):
             count = int(images.cardinality())
             return images.batch(_READ).as_numpy_iterator(), count if count > 0 else None
         return images.as_numpy_iterator(), None
     if labels is None or len(images) != len(labels):
-        raise UserError(f"{len(images)} images need {len(images)} labels, got {0 if labels is None else len(labels)}.")
+        raise UserError(
+            f"{len(images)} images need {len(images)} labels, got {0 if labels is None else len(labels)}."
+        )
     starts = range(0, len(images), _READ)
     return ((images[i : i + _READ], labels[i : i + _READ]) for i in starts), len(images)
 

@@ -31,7 +31,9 @@ _WORK_DIR = "~/.cache/thermometer_tf"
 class RunEvaluator:
     """Scores any checkpoint of one run, on data and attacks that are set up once."""
 
-    def __init__(self, model_dir: str, settings: Evaluation, options: RunEvaluation, runner: Runner) -> None:
+    def __init__(
+        self, model_dir: str, settings: Evaluation, options: RunEvaluation, runner: Runner
+    ) -> None:
         self.run = run = Run.read(model_dir)
         self._store, self._options, self._origin = Checkpoints(model_dir), options, {}
         with runner.strategy.scope():
@@ -39,26 +41,51 @@ class RunEvaluator:
             if options.source_model_dir:
                 other, checkpoint, source = checkpoints.load(options.source_model_dir)
                 if (other.image_shape, other.class_names) != (run.image_shape, run.class_names):
-                    raise UserError("--source_model_dir must have the same image shape and classes.")
-                self._origin = {"source_model_dir": options.source_model_dir, "source_checkpoint": checkpoint.step}
+                    raise UserError(
+                        "--source_model_dir must have the same image shape and classes."
+                    )
+                self._origin = {
+                    "source_model_dir": options.source_model_dir,
+                    "source_checkpoint": checkpoint.step,
+                }
         settings = dataclasses.replace(
-            settings, epsilon=settings.epsilon or (run.config.epsilon,), work_dir=settings.work_dir or _WORK_DIR
+            settings,
+            epsilon=settings.epsilon or (run.config.epsilon,),
+            work_dir=settings.work_dir or _WORK_DIR,
         )
         paper_steps = preset(run.config.dataset, run.image_shape)["attack_steps"]
-        self._evaluator = Evaluator(self._model, runner, settings, source=source, paper_steps=paper_steps)
+        self._evaluator = Evaluator(
+            self._model, runner, settings, source=source, paper_steps=paper_steps
+        )
         self._proposals, count = None, options.num_examples
         if options.rescore:
-            self._proposals = spool(read_chunks(epath.Path(options.rescore), "images"), options.rescore)[:count]
+            self._proposals = spool(
+                read_chunks(epath.Path(options.rescore), "images"), options.rescore
+            )[:count]
             count = count or len(self._proposals)
         self._data = examples_for(run, options.split, options.dataset, options.data_dir)[:count]
-        self._origin |= {"model_dir": model_dir, "dataset": options.dataset or run.config.dataset, "split": options.split}
+        self._origin |= {
+            "model_dir": model_dir,
+            "dataset": options.dataset or run.config.dataset,
+            "split": options.split,
+        }
 
     def __call__(self, checkpoint: Checkpoint) -> list[Report]:
         checkpoints.restore(checkpoints.named_weights(self._model), checkpoint.weights)
-        notes = [f"Checkpoint: step {checkpoint.step} of {self.run.total_steps}.", *self._advice(checkpoint.step)]
-        origin = {**self._origin, "checkpoint": checkpoint.step, "config": dataclasses.asdict(self.run.config)}
+        notes = [
+            f"Checkpoint: step {checkpoint.step} of {self.run.total_steps}.",
+            *self._advice(checkpoint.step),
+        ]
+        origin = {
+            **self._origin,
+            "checkpoint": checkpoint.step,
+            "config": dataclasses.asdict(self.run.config),
+        }
         reports = self._evaluator(self._data.batches(), len(self._data), proposals=self._proposals)
-        return [dataclasses.replace(r, notes=notes + r.notes, settings=r.settings | origin) for r in reports]
+        return [
+            dataclasses.replace(r, notes=notes + r.notes, settings=r.settings | origin)
+            for r in reports
+        ]
 
     def _advice(self, step: int) -> Iterator[str]:
         newest = self._store.read()
@@ -69,7 +96,9 @@ class RunEvaluator:
                 return
 
 
-def evaluate_run(trained: Trained, settings: Evaluation, options: RunEvaluation, runner: Runner) -> None:
+def evaluate_run(
+    trained: Trained, settings: Evaluation, options: RunEvaluation, runner: Runner
+) -> None:
     """Prints and saves the report of one checkpoint, or of each new one."""
     store = Checkpoints(trained.model_dir)
     if options.output and epath.Path(options.output).is_dir():
@@ -77,7 +106,9 @@ def evaluate_run(trained: Trained, settings: Evaluation, options: RunEvaluation,
     if not options.follow:
         Run.read(trained.model_dir)
         checkpoint = store.read(trained.checkpoint)
-        _publish(RunEvaluator(trained.model_dir, settings, options, runner)(checkpoint), options, runner)
+        _publish(
+            RunEvaluator(trained.model_dir, settings, options, runner)(checkpoint), options, runner
+        )
         return
     score = None
     for checkpoint in _new_checkpoints(trained.model_dir, options.follow_timeout, runner):
@@ -85,7 +116,12 @@ def evaluate_run(trained: Trained, settings: Evaluation, options: RunEvaluation,
         reports = score(checkpoint)
         _publish(reports, options, runner)
         if runner.is_chief:
-            _plot(reports, epath.Path(trained.model_dir) / "tensorboard" / "eval", checkpoint.step, options.split)
+            _plot(
+                reports,
+                epath.Path(trained.model_dir) / "tensorboard" / "eval",
+                checkpoint.step,
+                options.split,
+            )
 
 
 def _new_checkpoints(model_dir: str, timeout: float, runner: Runner) -> Iterator[Checkpoint]:
@@ -102,7 +138,9 @@ def _new_checkpoints(model_dir: str, timeout: float, runner: Runner) -> Iterator
             yield checkpoint
             waiting_since = time.monotonic()
         elif time.monotonic() - waiting_since >= timeout:
-            raise UserError(f"No new checkpoint in {model_dir} for {timeout:g} seconds: is its job running?")
+            raise UserError(
+                f"No new checkpoint in {model_dir} for {timeout:g} seconds: is its job running?"
+            )
         else:
             time.sleep(_POLL_SECONDS)
 

@@ -10,16 +10,49 @@ from thermometer_tf.runs.config import ATTACKS, EPSILON_HINT
 class Evaluation(Options):
     """What `tt.evaluate` and `eval` share."""
 
-    epsilon: tuple[float, ...] = option((), "One radius or several, with commas, each a decimal or a fraction such as 8/255. Default: the run's own.", parse=listed(fraction), within=(0, 1), hint=EPSILON_HINT)
-    budget: str = option("default", "The ensemble's effort. thorough is ten times the default.", choices=("quick", "default", "thorough"))
-    attacks: tuple[str, ...] = option((), "Attacks to run on their own over every image, beside the ensemble, with commas.", parse=listed(str), choices=ATTACKS)
-    attack_steps: int | None = option(None, "Steps for the iterative ones among --attacks, and for transfer. Default: each attack's own; for lspga_paper, the paper's.", parse=int, within=at_least(1))
+    epsilon: tuple[float, ...] = option(
+        (),
+        "One radius or several, with commas, each a decimal or a fraction such as 8/255. Default: the run's own.",
+        parse=listed(fraction),
+        within=(0, 1),
+        hint=EPSILON_HINT,
+    )
+    budget: str = option(
+        "default",
+        "The ensemble's effort. thorough is ten times the default.",
+        choices=("quick", "default", "thorough"),
+    )
+    attacks: tuple[str, ...] = option(
+        (),
+        "Attacks to run on their own over every image, beside the ensemble, with commas.",
+        parse=listed(str),
+        choices=ATTACKS,
+    )
+    attack_steps: int | None = option(
+        None,
+        "Steps for the iterative ones among --attacks, and for transfer. Default: each attack's own; for lspga_paper, the paper's.",
+        parse=int,
+        within=at_least(1),
+    )
     certify: bool = option(True, "Proves what can be proved, and attacks only the rest.")
-    diagnostics: bool = option(True, "Checks on the first images that the attacks work on this model.")
+    diagnostics: bool = option(
+        True, "Checks on the first images that the attacks work on this model."
+    )
     seed: int = option(0, "Seeds the attacks.", within=at_least(0))
-    batch_size: int | None = option(None, "Images in a batch, over all replicas. Default: by the image size.", parse=int, within=at_least(1))
-    save_adversarial: str | None = option(None, "Writes the adversarial images to this .npz file, in float32.", parse=str)
-    work_dir: str | None = option(None, "Keeps finished work here until the end, so that the same command resumes. Default: ~/.cache/thermometer_tf.", parse=str)
+    batch_size: int | None = option(
+        None,
+        "Images in a batch, over all replicas. Default: by the image size.",
+        parse=int,
+        within=at_least(1),
+    )
+    save_adversarial: str | None = option(
+        None, "Writes the adversarial images to this .npz file, in float32.", parse=str
+    )
+    work_dir: str | None = option(
+        None,
+        "Keeps finished work here until the end, so that the same command resumes. Default: ~/.cache/thermometer_tf.",
+        parse=str,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +60,29 @@ class RunEvaluation(Options):
     """What only `eval` takes."""
 
     dataset: str | None = option(None, "Scores this set, and not the run's own.", parse=str)
-    data_dir: str | None = option(None, "Where TFDS keeps its data. Default: the run's own.", parse=str)
-    split: str = option("test", "Use validation for any choice between models.", choices=("test", "validation"))
-    num_examples: int | None = option(None, "Scores only the first this many images.", parse=int, within=at_least(1))
-    source_model_dir: str | None = option(None, "Also transfers an attack made on this run's model.", parse=str)
-    rescore: str | None = option(None, "Also scores another tool's `images` from this .npz file, in the split's order.", parse=str)
+    data_dir: str | None = option(
+        None, "Where TFDS keeps its data. Default: the run's own.", parse=str
+    )
+    split: str = option(
+        "test", "Use validation for any choice between models.", choices=("test", "validation")
+    )
+    num_examples: int | None = option(
+        None, "Scores only the first this many images.", parse=int, within=at_least(1)
+    )
+    source_model_dir: str | None = option(
+        None, "Also transfers an attack made on this run's model.", parse=str
+    )
+    rescore: str | None = option(
+        None,
+        "Also scores another tool's `images` from this .npz file, in the split's order.",
+        parse=str,
+    )
     output: str | None = option(None, "Writes the report to this JSON file.", parse=str)
-    follow: bool = option(False, "Scores each new checkpoint into TensorBoard until the run is finished.")
-    follow_timeout: float = option(4 * 3600.0, "With --follow: gives up after this many seconds without a new checkpoint.", within=at_least(0))
+    follow: bool = option(
+        False, "Scores each new checkpoint into TensorBoard until the run is finished."
+    )
+    follow_timeout: float = option(
+        4 * 3600.0,
+        "With --follow: gives up after this many seconds without a new checkpoint.",
+        within=at_least(0),
+    )

@@ -52,7 +52,11 @@ class Report:
 
     @classmethod
     def from_counts(
-        cls, epsilon: float, counts: Mapping[str, np.ndarray], class_names: Sequence[str], **rest: Any
+        cls,
+        epsilon: float,
+        counts: Mapping[str, np.ndarray],
+        class_names: Sequence[str],
+        **rest: Any,
     ) -> "Report":
         """`counts` has a count a class for "examples", for each figure, and for each attack."""
         examples = int(counts["examples"].sum())
@@ -71,14 +75,26 @@ class Report:
         ]
         overall = _figures({key: int(count.sum()) for key, count in counts.items()})
         versions = {"thermometer_tf": thermometer_tf.__version__}
-        versions |= {name: importlib.import_module(name).__version__ for name in ("tensorflow", "keras", "numpy")}
-        return cls(epsilon=epsilon, attacks=attacks, per_class=per_class, versions=versions, **overall, **rest)
+        versions |= {
+            name: importlib.import_module(name).__version__
+            for name in ("tensorflow", "keras", "numpy")
+        }
+        return cls(
+            epsilon=epsilon,
+            attacks=attacks,
+            per_class=per_class,
+            versions=versions,
+            **overall,
+            **rest,
+        )
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Report":
         """Reads what `to_dict` or `eval --output` wrote."""
         if (version := stored.get("format_version")) != FORMAT_VERSION:
-            raise UserError(f"The report has format {version}, and this release reads {FORMAT_VERSION}.")
+            raise UserError(
+                f"The report has format {version}, and this release reads {FORMAT_VERSION}."
+            )
         fields = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
         return cls(**{**fields, "diagnostics": [Diagnostic(**d) for d in stored["diagnostics"]]})
 
@@ -94,14 +110,23 @@ class Report:
         def figure(label: str, name: str) -> str:
             return row(label, getattr(self, name), self.intervals[name])
 
-        lines = [f"{self.examples} images at epsilon {self.epsilon:.4g}", f"{'':<40}accuracy   95% interval"]
+        lines = [
+            f"{self.examples} images at epsilon {self.epsilon:.4g}",
+            f"{'':<40}accuracy   95% interval",
+        ]
         lines.append(figure("Clean", "clean_accuracy"))
         for name, attack in self.attacks.items():
-            label = f"+ {name.removeprefix(ENSEMBLE)} (cumulative)" if attack["cumulative"] else f"{name} (on its own)"
+            label = (
+                f"+ {name.removeprefix(ENSEMBLE)} (cumulative)"
+                if attack["cumulative"]
+                else f"{name} (on its own)"
+            )
             lines.append(row(f"  {label}", attack["accuracy"], attack["interval"]))
         lines.append(figure("Worst case over all attacks", "robust_accuracy"))
         lines.append(figure("Proved", "certified_accuracy"))
-        floor = "" if self.certified_accuracy is None else f"proved {self.certified_accuracy:.2%} <= "
+        floor = (
+            "" if self.certified_accuracy is None else f"proved {self.certified_accuracy:.2%} <= "
+        )
         lines += ["", f"{floor}true robust accuracy <= attacked {self.robust_accuracy:.2%}", ""]
         lines += [f"{'pass' if d.passed else 'WARNING':<9}{d.message}" for d in self.diagnostics]
         return "\n".join([*lines, *(f"{'note':<9}{note}" for note in self.notes)]).rstrip()
@@ -120,5 +145,7 @@ def _figures(counts: Mapping[str, int]) -> dict[str, Any]:
     return {
         "examples": examples,
         **{name: counts[name] / examples if name in known else None for name in FIGURES},
-        "intervals": {name: wilson(counts[name], examples) if name in known else None for name in FIGURES},
+        "intervals": {
+            name: wilson(counts[name], examples) if name in known else None for name in FIGURES
+        },
     }

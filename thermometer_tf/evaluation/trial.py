@@ -67,11 +67,15 @@ class Trial:
         def compute() -> Arrays:
             targets = None
             if one.rank is not None:
-                wrong = np.where(np.arange(self.logits.shape[1]) == labels[:, None], -np.inf, self.logits[rows])
+                wrong = np.where(
+                    np.arange(self.logits.shape[1]) == labels[:, None], -np.inf, self.logits[rows]
+                )
                 targets = np.argsort(-wrong, axis=1, kind="stable")[:, one.rank]
             seed = derive_seed(self.bench.seed, self.index, attempt)
             settings = {"steps": one.steps, "targets": targets, "exact": one.exact}
-            found = (attacker or self.bench.attacker)(one.attack, pixels, labels, epsilon=radius, seed=seed, **settings)
+            found = (attacker or self.bench.attacker)(
+                one.attack, pixels, labels, epsilon=radius, seed=seed, **settings
+            )
             return self._judged(rows, found, radius)
 
         survivors = among & self.correct
@@ -90,7 +94,10 @@ class Trial:
 
     def _judged(self, rows: np.ndarray, proposals: np.ndarray, epsilon: float) -> Arrays:
         fooled = self.bench.judge.fooled(self.pixels[rows], self.labels[rows], proposals, epsilon)
-        return {"rows": rows[fooled], **({"images": proposals[fooled]} if self.bench.keep_images else {})}
+        return {
+            "rows": rows[fooled],
+            **({"images": proposals[fooled]} if self.bench.keep_images else {}),
+        }
 
     def _record(self, verdict: Arrays) -> None:
         if self.bench.keep_images:

@@ -91,7 +91,11 @@ def as_classifier(model: keras.Model) -> Classifier:
         nested = inner.encoder.discrete and model.encoder.value_range == inner.encoder.value_range
         return inner if nested and model.encoder.value_range == (0, 1) else model
     layers = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
-    if len(layers) == 1 and isinstance(layers[0], Classifier) and isinstance(model, keras.Sequential):
+    if (
+        len(layers) == 1
+        and isinstance(layers[0], Classifier)
+        and isinstance(model, keras.Sequential)
+    ):
         return as_classifier(layers[0])
     if layers and isinstance(layers[0], Encoder):
         if isinstance(model, keras.Sequential):

@@ -29,7 +29,9 @@ def check_images(model: Classifier, images: Any) -> np.ndarray:
         raise UserError(f"images must be a non-empty [B, H, W, C] batch, got {images.shape}.")
     if expected is not None and (
         len(expected) != 3
-        or any(size not in (None, got) for size, got in zip(expected, images.shape[1:], strict=True))
+        or any(
+            size not in (None, got) for size, got in zip(expected, images.shape[1:], strict=True)
+        )
     ):
         raise UserError(f"The model takes images of shape {expected}, got {images.shape[1:]}.")
     if images.dtype != np.uint8:

@@ -63,9 +63,9 @@ def _interval_cnn(x: Any, width: int, depth: int) -> Any:
     """A network for certified training: no pooling, and batch norm before each ReLU."""
     plan = [(width, 4, 2), (width, 3, 1), (2 * width, 4, 2), (2 * width, 3, 1)]
     for i, (filters, size, stride) in enumerate(plan, 1):
-        start = IntervalInitializer(depth if i == 1 else 1)
+        start = SparseInitializer(depth if i == 1 else 1)
         x = _norm_relu(_conv(x, filters, size, stride, f"conv{i}", start), f"norm{i}")
-    dense = layers.Dense(512, use_bias=False, kernel_initializer=IntervalInitializer(), name="dense")
+    dense = layers.Dense(512, use_bias=False, kernel_initializer=SparseInitializer(), name="dense")
     return _norm_relu(dense(layers.Flatten()(x)), "norm")
 
 
@@ -100,20 +100,24 @@ def _dropout(x: Any, rate: float, name: str) -> Any:
 
 
 @register
-class IntervalInitializer(keras.initializers.Initializer):
-    """Std sqrt(2 pi) / fan_in, under which intervals neither grow nor shrink (Shi et al. 2021).
+class SparseInitializer(keras.initializers.Initializer):
+    """Gives each unit two inputs of random sign, so that intervals start out narrow.
 
-    Each run of `depth` input channels starts nearly equal, so that a network on thermometer codes
-    begins as an ordinary network on pixels.
+    Under batch norm a dense start, whatever its scale, widens them by sqrt(fan_in) a layer, and
+    training answers by killing ReLUs. An input is a run of `depth` channels with equal weights, so
+    a network on thermometer codes begins as an ordinary network on pixels.
     """
 
     def __init__(self, depth: int = 1) -> None:
         self.depth = depth
 
     def __call__(self, shape: tuple[int, ...], dtype: Any = None) -> tf.Tensor:
-        shared = keras.random.normal((*shape[:-2], shape[-2] // self.depth, shape[-1]))
-        kernel = tf.repeat(shared, self.depth, axis=-2) + 0.1 * keras.random.normal(shape)
-        return tf.cast(kernel * math.sqrt(2 * math.pi) / math.prod(shape[:-1]), dtype or "float32")
+        inputs, units = math.prod(shape[:-1]) // self.depth, shape[-1]
+        chosen = tf.math.top_k(keras.random.uniform((units, inputs)), k=2).indices
+        signs = tf.sign(keras.random.normal((units, 2, 1)))
+        kernel = tf.transpose(tf.reduce_sum(tf.one_hot(chosen, inputs) * signs, axis=1))
+        spread = tf.repeat(0.25 * kernel / self.depth, self.depth, axis=0)
+        return tf.cast(tf.reshape(spread, shape), dtype or "float32")
 
     def get_config(self) -> dict[str, int]:
         return {"depth": self.depth}

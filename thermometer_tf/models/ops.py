@@ -1,6 +1,7 @@
 """What a Keras layer computes at inference, as a few kinds of operation."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -66,8 +67,12 @@ _IDENTITIES = (
     layers.GaussianNoise,
     layers.GaussianDropout,
 )
-_LINEAR = (layers.AveragePooling2D, layers.GlobalAveragePooling2D, layers.Reshape, layers.ZeroPadding2D)
-_MAXIMA = (layers.MaxPooling2D, layers.GlobalMaxPooling2D)
+_LINEAR = (
+    layers.AveragePooling2D,
+    layers.GlobalAveragePooling2D,
+    layers.Reshape,
+    layers.ZeroPadding2D,
+)
 
 
 def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -99,7 +104,11 @@ def lower(layer: Any, shape: tuple[Any, ...], statistics: Statistics) -> list[Op
             raise UnsupportedLayerError(layer.name, f"{kind.__name__} with {name} activation")
         chain: list[Op] = [] if kind is layers.Activation else [_weighted(layer)]
         return [*chain, RELU] if layer.activation is keras.activations.relu else chain
-    if kind is layers.ReLU and (layer.max_value, layer.negative_slope, layer.threshold) == (None, 0, 0):
+    if kind is layers.ReLU and (layer.max_value, layer.negative_slope, layer.threshold) == (
+        None,
+        0,
+        0,
+    ):
         return [RELU]
     if kind is layers.BatchNormalization and layer.axis in (-1, len(shape) - 1):
         mean, variance = statistics.get(layer, (layer.moving_mean, layer.moving_variance))
@@ -108,7 +117,11 @@ def lower(layer: Any, shape: tuple[Any, ...], statistics: Statistics) -> list[Op
     if kind is layers.Rescaling and max(np.ndim(layer.scale), np.ndim(layer.offset)) <= 1:
         ones = tf.ones(shape[-1:])
         return [Affine(scale, ones * layer.scale, ones * layer.offset)]
-    if kind is layers.Normalization and not layer.invert and layer.axis in ((), (-1,), (len(shape) - 1,)):
+    if (
+        kind is layers.Normalization
+        and not layer.invert
+        and layer.axis in ((), (-1,), (len(shape) - 1,))
+    ):
         deviation = tf.maximum(tf.sqrt(tf.reshape(layer.variance, [-1])), keras.config.epsilon())
         factor = tf.ones(shape[-1:]) / deviation
         return [Affine(scale, factor, -tf.reshape(layer.mean, [-1]) * factor)]
@@ -116,9 +129,17 @@ def lower(layer: Any, shape: tuple[Any, ...], statistics: Statistics) -> list[Op
         return [FLATTEN]
     if kind is layers.Add:
         return [_ADD]
-    if kind in _LINEAR + _MAXIMA:
+    if kind is layers.MaxPooling2D:
+        # oneDNN takes over the gradient of this form, and not of Keras's: a third off a CNN's attack.
+        window = {
+            "ksize": layer.pool_size,
+            "strides": layer.strides,
+            "padding": layer.padding.upper(),
+        }
+        return [Monotone(functools.partial(tf.nn.max_pool2d, **window), "max")]
+    if kind in (*_LINEAR, layers.GlobalMaxPooling2D):
         # `call` and not the layer itself, which would cast to the layer's own dtype.
-        return [Monotone(layer.call, "max" if kind in _MAXIMA else "linear")]
+        return [Monotone(layer.call, "linear" if kind in _LINEAR else "max")]
     raise unsupported
 
 

@@ -51,18 +51,24 @@ class Checkpoints:
         if checkpoint.state is not None:
             files.write_arrays(self._path(checkpoint.step, "state"), checkpoint.state)
         history = {_HISTORY: np.array(json.dumps(checkpoint.history))}
-        files.write_arrays(self._path(checkpoint.step, "weights"), {**checkpoint.weights, **history})
+        files.write_arrays(
+            self._path(checkpoint.step, "weights"), {**checkpoint.weights, **history}
+        )
         earlier = [step for step in self.steps() if step <= checkpoint.step]
         kept = {*earlier[-keep:], self.best(checkpoint.history)}
         for path in sorted(self.folder.iterdir(), reverse=True):
             match = re.fullmatch(r"(\d+)\.(weights|state)\.npz(\.partial)?", path.name)
-            if match and (match[3] or (int(match[1]) not in kept and int(match[1]) < checkpoint.step)):
+            if match and (
+                match[3] or (int(match[1]) not in kept and int(match[1]) < checkpoint.step)
+            ):
                 path.unlink()
 
     def best(self, history: History) -> int | None:
         """Returns the stored step that validated best; the later one in a tie."""
         stored = set(self.steps())
-        scored = [(entry["score"], int(entry["step"])) for entry in history if entry["step"] in stored]
+        scored = [
+            (entry["score"], int(entry["step"])) for entry in history if entry["step"] in stored
+        ]
         return max(scored)[1] if scored else None
 
     def read(self, which: int | str | None = "newest") -> Checkpoint:
@@ -73,7 +79,9 @@ class Checkpoints:
             newest = self.read()
             return self.read(self.best(newest.history) or newest.step)
         if not str(which).isdecimal() or int(str(which)) not in self.steps():
-            raise UserError(f"{self.folder} has no checkpoint {which}: use newest, best or one of {self.steps()}.")
+            raise UserError(
+                f"{self.folder} has no checkpoint {which}: use newest, best or one of {self.steps()}."
+            )
         weights = files.read_arrays(self._path(int(str(which)), "weights"))
         history = json.loads(str(weights.pop(_HISTORY)))
         return Checkpoint(int(str(which)), weights, history)
@@ -101,7 +109,9 @@ class Checkpoints:
             except UserError as error:
                 _LOG.warning("%s Falling back to the checkpoint before it.", error)
         if must_exist:
-            raise UserError(f"{self.folder.parent} has no intact checkpoint: train until one is saved.")
+            raise UserError(
+                f"{self.folder.parent} has no intact checkpoint: train until one is saved."
+            )
 
     def _path(self, step: int, kind: str) -> epath.Path:
         return self.folder / f"{step:08d}.{kind}.npz"
@@ -125,7 +135,9 @@ def restore(variables: Mapping[str, Any], arrays: Arrays) -> None:
         variable.assign(arrays[name])
 
 
-def load(model_dir: epath.PathLike, which: int | str | None = "newest") -> tuple[Run, Checkpoint, Classifier]:
+def load(
+    model_dir: epath.PathLike, which: int | str | None = "newest"
+) -> tuple[Run, Checkpoint, Classifier]:
     run = Run.read(model_dir)
     checkpoint, model = Checkpoints(model_dir).read(which), run.build()
     restore(named_weights(model), checkpoint.weights)

@@ -14,7 +14,18 @@ from thermometer_tf.models.names import parse_model
 from thermometer_tf.options import Options, at_least, fraction, listed, option, size
 
 ENCODINGS = ("none", "quantized", "one_hot", "thermometer")
-ATTACKS = ("noise", "fgsm", "pgd", "bpda", "apgd", "square", "dga", "lspga", "lspga_paper", "bucket")
+ATTACKS = (
+    "noise",
+    "fgsm",
+    "pgd",
+    "bpda",
+    "apgd",
+    "square",
+    "dga",
+    "lspga",
+    "lspga_paper",
+    "bucket",
+)
 EPSILON_HINT = ": it is a share of the full range, so write 8 grey levels as 8/255"
 
 #: Settings that may change between two launches of one run.
@@ -26,15 +37,15 @@ _CERTIFIED = {
     "epochs": 30,
     "batch_size": 128,
     "optimizer": "adam",
-    "learning_rate": 2e-3,
+    "learning_rate": 4e-3,
     "schedule": "cosine",
     "decay_epochs": (),
     "weight_decay": 0.0,
     "dropout": 0.0,
     "clip_norm": 10.0,
     "attack_steps": 1,
-    "epsilon_ramp": 0.25,
-    "epsilon_scale": 1.1,
+    "epsilon_ramp": 0.1,
+    "epsilon_scale": 1.04,
 }
 PRESET_FIELDS = {*_CERTIFIED, *(name for preset in presets.PRESETS.values() for name in preset)}
 
@@ -43,11 +54,23 @@ PRESET_FIELDS = {*_CERTIFIED, *(name for preset in presets.PRESETS.values() for 
 class Config(Options):
     """A run's settings. `resolve` fills them from a dataset's preset."""
 
-    dataset: str = option("mnist_sample", "A TFDS name, mnist_sample (bundled), an .npz file or a folder of images.")
-    image_size: tuple[int, int] | None = option(None, "Resizes every image to SIDE or HEIGHTxWIDTH.", parse=size, within=(1, 1024))
-    validation_examples: int = option(1000, "The most training images to hold out for validation; never over a tenth.", within=at_least(1))
-    augment: str = option("none", "Training augmentation.", choices=("none", "crop_flip", "cifar", "digits"))
-    seed: int = option(0, "Seeds the weights, data order, dropout and attacks.", within=(0, 2**31 - 1))
+    dataset: str = option(
+        "mnist_sample", "A TFDS name, mnist_sample (bundled), an .npz file or a folder of images."
+    )
+    image_size: tuple[int, int] | None = option(
+        None, "Resizes every image to SIDE or HEIGHTxWIDTH.", parse=size, within=(1, 1024)
+    )
+    validation_examples: int = option(
+        1000,
+        "The most training images to hold out for validation; never over a tenth.",
+        within=at_least(1),
+    )
+    augment: str = option(
+        "none", "Training augmentation.", choices=("none", "crop_flip", "cifar", "digits")
+    )
+    seed: int = option(
+        0, "Seeds the weights, data order, dropout and attacks.", within=(0, 2**31 - 1)
+    )
 
     encoding: str = option("thermometer", "How pixels enter the network.", choices=ENCODINGS)
     levels: int = option(16, "The number of buckets.", within=(2, 256))
@@ -55,28 +78,82 @@ class Config(Options):
     model: str = option("cnn", "The network: cnn, cnn-WIDTH, ibp-WIDTH or wrn-DEPTH-WIDTH.")
     dropout: float = option(0.0, "The dropout rate.", within=(0, 0.99))
 
-    training: str = option("adversarial", "The objective. Mixed attacks half of each batch.", choices=("clean", "adversarial", "mixed", "certified"))
-    epsilon: float = option(0.3, "The attacker's radius as a share of the range: a decimal, or a fraction such as 8/255.", parse=fraction, within=(0, 1), hint=EPSILON_HINT)
+    training: str = option(
+        "adversarial",
+        "The objective. Mixed attacks half of each batch.",
+        choices=("clean", "adversarial", "mixed", "certified"),
+    )
+    epsilon: float = option(
+        0.3,
+        "The attacker's radius as a share of the range: a decimal, or a fraction such as 8/255.",
+        parse=fraction,
+        within=(0, 1),
+        hint=EPSILON_HINT,
+    )
     epsilon_scale: float = option(1.0, "Trains at this multiple of --epsilon.", within=(0, 10))
-    epsilon_ramp: float = option(0.0, "The share of the run over which epsilon rises from zero.", within=(0, 1))
-    attack: str = option("auto", "The training attack. auto is lspga with buckets and pgd without.", choices=("auto", *ATTACKS))
+    epsilon_ramp: float = option(
+        0.0, "The share of the run over which epsilon rises from zero.", within=(0, 1)
+    )
+    attack: str = option(
+        "auto",
+        "The training attack. auto is lspga with buckets and pgd without.",
+        choices=("auto", *ATTACKS),
+    )
     attack_steps: int = option(7, "The training attack's steps.", within=at_least(1))
-    attack_step_size: float | None = option(None, "The step of lspga or pgd. Default: set by the number of steps.", parse=fraction, within=at_least(1e-9))
-    attack_anneal: float | None = option(None, "Multiplies lspga's sharpness at each step. Default: set by the number of steps.", parse=float, within=(1, 10))
-    interval_weight: float = option(1.0, "Certified training: the share of interval bounds in the logits; the rest come from an attack.", within=(0, 1))
-    clean_weight: float = option(0.1, "Certified training: the share of the clean loss.", within=(0, 1))
+    attack_step_size: float | None = option(
+        None,
+        "The step of lspga or pgd. Default: set by the number of steps.",
+        parse=fraction,
+        within=at_least(1e-9),
+    )
+    attack_anneal: float | None = option(
+        None,
+        "Multiplies lspga's sharpness at each step. Default: set by the number of steps.",
+        parse=float,
+        within=(1, 10),
+    )
+    interval_weight: float = option(
+        1.0,
+        "Certified training: the share of interval bounds in the logits; the rest come from an attack.",
+        within=(0, 1),
+    )
+    clean_weight: float = option(
+        0.1, "Certified training: the share of the clean loss.", within=(0, 1)
+    )
 
-    epochs: int = option(1, "Passes over the training data. Raise it to continue a run.", within=at_least(1))
-    train_steps: int | None = option(None, "Trains for this many batches, and not for --epochs.", parse=int, within=(1, 2**31 - 1))
+    epochs: int = option(
+        1, "Passes over the training data. Raise it to continue a run.", within=at_least(1)
+    )
+    train_steps: int | None = option(
+        None,
+        "Trains for this many batches, and not for --epochs.",
+        parse=int,
+        within=(1, 2**31 - 1),
+    )
     batch_size: int = option(128, "Images in a batch, over all replicas.", within=at_least(1))
     optimizer: str = option("adam", "Adam, or SGD with momentum 0.9.", choices=("adam", "momentum"))
     learning_rate: float = option(1e-3, "The peak learning rate.", within=at_least(0))
-    schedule: str = option("constant", "The learning rate over time.", choices=("constant", "step", "cosine"))
-    decay_epochs: tuple[int, ...] = option((), "Step schedule: the epochs after which the rate falls, with commas.", parse=listed(int), within=at_least(1))
-    decay_factor: float = option(0.1, "Step schedule: multiplies the rate at each fall.", within=(0, 1))
-    weight_decay: float = option(0.0, "Adds this times half the kernels' squared norm to the loss.", within=at_least(0))
-    clip_norm: float = option(0.0, "Clips the whole gradient to this norm. 0 is off.", within=at_least(0))
-    average_decay: float = option(0.0, "Saves a moving average of the weights with this decay. 0 is off.", within=(0, 0.99999))
+    schedule: str = option(
+        "constant", "The learning rate over time.", choices=("constant", "step", "cosine")
+    )
+    decay_epochs: tuple[int, ...] = option(
+        (),
+        "Step schedule: the epochs after which the rate falls, with commas.",
+        parse=listed(int),
+        within=at_least(1),
+    )
+    decay_factor: float = option(
+        0.1, "Step schedule: multiplies the rate at each fall.", within=(0, 1)
+    )
+    weight_decay: float = option(
+        0.0, "Adds this times half the kernels' squared norm to the loss.", within=at_least(0)
+    )
+    clip_norm: float = option(
+        0.0, "Clips the whole gradient to this norm. 0 is off.", within=at_least(0)
+    )
+    average_decay: float = option(
+        0.0, "Saves a moving average of the weights with this decay. 0 is off.", within=(0, 0.99999)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -37,11 +37,15 @@ class Run:
     def read(cls, model_dir: epath.PathLike) -> "Run":
         path = epath.Path(model_dir) / _DESCRIPTION
         if not path.exists():
-            raise UserError(f"{model_dir} holds no run and no checkpoint: pass the --model_dir that train printed.")
+            raise UserError(
+                f"{model_dir} holds no run and no checkpoint: pass the --model_dir that train printed."
+            )
         try:
             stored = json.loads(path.read_bytes())
             if (version := stored["format_version"]) != FORMAT_VERSION:
-                raise UserError(f"it has format {version}, and this release reads {FORMAT_VERSION}: upgrade thermometer_tf")
+                raise UserError(
+                    f"it has format {version}, and this release reads {FORMAT_VERSION}: upgrade thermometer_tf"
+                )
             return cls(
                 Config(**stored["config"]),
                 tuple(stored["image_shape"]),
@@ -61,11 +65,16 @@ class Run:
         """Refuses a folder that holds anything but an earlier launch of this run."""
         if not (model_dir / _DESCRIPTION).exists():
             if (model_dir / "checkpoints").exists():
-                raise UserError(f"{model_dir} holds checkpoints but no {_DESCRIPTION}: choose another --model_dir.")
+                raise UserError(
+                    f"{model_dir} holds checkpoints but no {_DESCRIPTION}: choose another --model_dir."
+                )
             return
         earlier = Run.read(model_dir)
         was, now = earlier.config.identity(), self.config.identity()
-        same_data = (earlier.data_fingerprint, earlier.class_names) == (self.data_fingerprint, self.class_names)
+        same_data = (earlier.data_fingerprint, earlier.class_names) == (
+            self.data_fingerprint,
+            self.class_names,
+        )
         if same_data:
             del now["dataset"]  # The same images may have moved.
         changes = [f"--{k} was {was[k]} and is now {v}" for k, v in now.items() if was[k] != v]
@@ -82,7 +91,9 @@ class Run:
         try:
             encoder = ENCODERS[config.encoding](config.levels, name="encoder")
             classes = len(self.class_names)
-            network = build_network(config.model, encoder, self.image_shape, classes, dropout=config.dropout)
+            network = build_network(
+                config.model, encoder, self.image_shape, classes, dropout=config.dropout
+            )
             return Classifier(encoder, network, class_names=list(self.class_names))
         finally:
             keras.config.set_dtype_policy(outside)

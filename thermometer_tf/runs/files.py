@@ -26,7 +26,9 @@ def atomic(path: epath.Path) -> Iterator[IO[bytes]]:
             yield file
         partial.replace(path)
     except OSError as error:
-        raise OSError(f"Could not write {path} ({error.strerror or error}); earlier files are intact.") from error
+        raise OSError(
+            f"Could not write {path} ({error.strerror or error}); earlier files are intact."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -48,7 +50,14 @@ def read_arrays(path: epath.Path) -> Arrays:
     try:
         with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as archive:
             return dict(archive)
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, FileNotFoundError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        EOFError,
+        FileNotFoundError,
+        RuntimeError,
+    ) as error:
         raise UserError(f"{path} is damaged or missing.") from error
 
 

@@ -44,12 +44,16 @@ def _strategy(hardware: Hardware) -> tf.distribute.Strategy:
             tf.config.experimental_connect_to_cluster(resolver)
             tf.tpu.experimental.initialize_tpu_system(resolver)
         except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
-            raise UserError(f"No TPU at --tpu={hardware.tpu} ({error}): check the name, or drop --strategy=tpu.") from error
+            raise UserError(
+                f"No TPU at --tpu={hardware.tpu} ({error}): check the name, or drop --strategy=tpu."
+            ) from error
         return tf.distribute.TPUStrategy(resolver)
     if hardware.strategy != "mirrored" and _has_cluster():
         return tf.distribute.MultiWorkerMirroredStrategy()
     if hardware.strategy == "multi_worker":
-        raise UserError("--strategy=multi_worker needs a cluster in TF_CONFIG: see launch/multi_host.sh.")
+        raise UserError(
+            "--strategy=multi_worker needs a cluster in TF_CONFIG: see launch/multi_host.sh."
+        )
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return tf.distribute.MirroredStrategy([device.name for device in devices])
 

@@ -11,21 +11,48 @@ def checkpoint_name(text: str) -> int | str:
 
 @dataclasses.dataclass(frozen=True)
 class Hardware(Options):
-    strategy: str = option("auto", "How to use devices. auto is multi_worker under TF_CONFIG and mirrored otherwise.", choices=("auto", "mirrored", "multi_worker", "tpu"))
+    strategy: str = option(
+        "auto",
+        "How to use devices. auto is multi_worker under TF_CONFIG and mirrored otherwise.",
+        choices=("auto", "mirrored", "multi_worker", "tpu"),
+    )
     tpu: str = option("local", "With --strategy=tpu: the TPU's name or address.")
-    precision: str = option("auto", "The type for training and for attacks' searches. auto is bfloat16 where it is native. Verdicts and certificates are always float32.", choices=("auto", "float32", "bfloat16"))
-    xla: str = option("auto", "Compiles with XLA. auto is on for GPU and TPU, and off for CPU.", choices=("auto", "on", "off"))
+    precision: str = option(
+        "auto",
+        "The type for training and for attacks' searches. auto is bfloat16 where it is native. Verdicts and certificates are always float32.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    xla: str = option(
+        "auto",
+        "Compiles with XLA. auto is on for GPU and TPU, and off for CPU.",
+        choices=("auto", "on", "off"),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Storage(Options):
-    model_dir: str | None = option(None, "The run's folder. Default: under runs/, named after the settings.", parse=str)
-    data_dir: str | None = option(None, "Where TFDS keeps its data. Default: TFDS's own.", parse=str)
-    checkpoint_steps: int | None = option(None, "Validates and saves after this many steps. Default: each epoch, and at most 50 times a run.", parse=int, within=at_least(1))
-    keep_checkpoints: int = option(3, "How many of the newest checkpoints to keep, beside the best.", within=at_least(2))
+    model_dir: str | None = option(
+        None, "The run's folder. Default: under runs/, named after the settings.", parse=str
+    )
+    data_dir: str | None = option(
+        None, "Where TFDS keeps its data. Default: TFDS's own.", parse=str
+    )
+    checkpoint_steps: int | None = option(
+        None,
+        "Validates and saves after this many steps. Default: each epoch, and at most 50 times a run.",
+        parse=int,
+        within=at_least(1),
+    )
+    keep_checkpoints: int = option(
+        3, "How many of the newest checkpoints to keep, beside the best.", within=at_least(2)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained(Options):
     model_dir: str = option("", "The folder of a training run.")
-    checkpoint: int | str = option("newest", "A step, newest, or best: the best on validation data by the run's own aim.", parse=checkpoint_name)
+    checkpoint: int | str = option(
+        "newest",
+        "A step, newest, or best: the best on validation data by the run's own aim.",
+        parse=checkpoint_name,
+    )

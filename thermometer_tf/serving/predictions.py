@@ -23,7 +23,9 @@ class Prediction:
     proved: bool
 
 
-def predict_files(run: Run, model: Classifier, names: Sequence[str], epsilon: float) -> Iterator[Prediction]:
+def predict_files(
+    run: Run, model: Classifier, names: Sequence[str], epsilon: float
+) -> Iterator[Prediction]:
     """Takes files, and folders of them. A proof is about the image as the model sees it."""
     given = [epath.Path(name) for name in names]
     paths = [file for path in given for file in (image_files(path) if path.is_dir() else [path])]
@@ -43,6 +45,8 @@ def predict_files(run: Run, model: Classifier, names: Sequence[str], epsilon: fl
 
 def _read(run: Run, path: epath.Path) -> np.ndarray:
     if run.image_shape[2] not in (1, 3):
-        raise UserError(f"The run takes {run.image_shape[2]} channels, and image files give 1 or 3.")
+        raise UserError(
+            f"The run takes {run.image_shape[2]} channels, and image files give 1 or 3."
+        )
     image = pictures.resize(pictures.decode(path), run.image_shape[:2])
     return pictures.to_grey(image) if run.image_shape[2] == 1 else image

@@ -16,7 +16,11 @@ Outputs = dict[str, tf.Tensor]
 
 
 def export_model(
-    model: keras.Model, export_dir: epath.PathLike, *, epsilon: float | None = None, overwrite: bool = False
+    model: keras.Model,
+    export_dir: epath.PathLike,
+    *,
+    epsilon: float | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes the signatures `serving_default` (float32), `serving_uint8` and `class_names`.
 
@@ -29,9 +33,13 @@ def export_model(
         target = target.resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         if not (target / "saved_model.pb").exists():
-            raise UserError(f"{export_dir} holds something that is not a SavedModel: choose another --export_dir.")
+            raise UserError(
+                f"{export_dir} holds something that is not a SavedModel: choose another --export_dir."
+            )
         if not overwrite:
-            raise UserError(f"{export_dir} already holds a model: choose another --export_dir, or add --overwrite.")
+            raise UserError(
+                f"{export_dir} already holds a model: choose another --export_dir, or add --overwrite."
+            )
     module = tf.Module()
     module.weights = [variable.value for variable in classifier.variables]
     staged, old = (target.with_name(f".{target.name}.{uuid.uuid4().hex}") for _ in range(2))
@@ -61,7 +69,9 @@ def _signatures(model: Classifier, epsilon: float | None) -> dict[str, Callable[
         if images.dtype == tf.uint8:
             return model.encoder.to_unit(images)
         in_range = tf.reduce_all((images >= low) & (images <= high))
-        message = f"images must be in [{low:g}, {high:g}] and not NaN: scale them, or use serving_uint8."
+        message = (
+            f"images must be in [{low:g}, {high:g}] and not NaN: scale them, or use serving_uint8."
+        )
         with tf.control_dependencies([tf.debugging.Assert(in_range, [message])]):
             return model.encoder.to_unit(tf.identity(images))
 
@@ -78,7 +88,11 @@ def _signatures(model: Classifier, epsilon: float | None) -> dict[str, Callable[
     def certify(images: tf.Tensor) -> Outputs:
         outputs = predict(images)
         slack = interval_slack(model, to_pixels(images), outputs["classes"], radius)
-        return {**outputs, "proved": tf.reduce_all(slack > 0, axis=1), "epsilon": tf.constant(radius)}
+        return {
+            **outputs,
+            "proved": tf.reduce_all(slack > 0, axis=1),
+            "epsilon": tf.constant(radius),
+        }
 
     def trace(function: Callable[..., Outputs], *dtypes: tf.DType) -> Callable[..., Outputs]:
         specs = [tf.TensorSpec([None, *shape], dtype, name="images") for dtype in dtypes]

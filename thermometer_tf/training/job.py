@@ -52,14 +52,20 @@ def train(settings: dict[str, Any], storage: Storage, runner: Runner) -> epath.P
         run.check_continues(model_dir)
         start = Checkpoints(model_dir).resume()
         if not runner.agrees(start.step if start else 0):
-            raise UserError(f"The workers see different checkpoints: {model_dir} must be on storage that they share.")
+            raise UserError(
+                f"The workers see different checkpoints: {model_dir} must be on storage that they share."
+            )
         if start and start.step >= total:
-            _LOG.info("This run is finished, at step %d. Raise --epochs to continue it.", start.step)
+            _LOG.info(
+                "This run is finished, at step %d. Raise --epochs to continue it.", start.step
+            )
             return model_dir
         trainer = Trainer(run, data, runner, start)
         if runner.is_chief:
             run.write(model_dir)
-        _LOG.info("Settings: %s", " ".join(f"{k}={v}" for k, v in dataclasses.asdict(config).items() if v))
+        _LOG.info(
+            "Settings: %s", " ".join(f"{k}={v}" for k, v in dataclasses.asdict(config).items() if v)
+        )
         _LOG.info(
             "%d images of shape %s in %d classes; %d steps in %s on %d replica(s).",
             *(len(data), run.image_shape, len(run.class_names), total, runner.dtype.name),
@@ -68,6 +74,10 @@ def train(settings: dict[str, Any], storage: Storage, runner: Runner) -> epath.P
         if start:
             fresh = "" if start.state else ", from weights alone with a fresh optimiser"
             _LOG.info("Resuming at step %d%s.", start.step, fresh)
-        Loop(trainer, validation, model_dir, storage, start.history if start else [], before_write).run()
-    _LOG.info("Finished. Next: python -m thermometer_tf.eval --model_dir=%s", shlex.quote(str(model_dir)))
+        Loop(
+            trainer, validation, model_dir, storage, start.history if start else [], before_write
+        ).run()
+    _LOG.info(
+        "Finished. Next: python -m thermometer_tf.eval --model_dir=%s", shlex.quote(str(model_dir))
+    )
     return model_dir

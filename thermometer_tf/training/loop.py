@@ -45,7 +45,9 @@ class Loop:
         epochs_apart = math.ceil(self.total / epoch / _MOST_VALIDATIONS)
         self.interval = storage.checkpoint_steps or epoch * epochs_apart
         # A short run validates on few images, so that validation never costs more than training.
-        self.validation = validation[: max(32, min(self.interval, self.total) * config.batch_size // 10)]
+        self.validation = validation[
+            : max(32, min(self.interval, self.total) * config.batch_size // 10)
+        ]
         prove = trainer.objective.aim == "certified_accuracy"
         self.validate = Validator(trainer.published, trainer.runner, config.epsilon, prove=prove)
         self.curves = tf.summary.create_noop_writer()
@@ -64,9 +66,13 @@ class Loop:
             while trainer.step < self.total:
                 # The first step traces, and the second is timed for the forecast.
                 count = 1 if trainer.step < first + 2 else trainer.call_steps
-                count = min(count, self.total - trainer.step, self.interval - trainer.step % self.interval)
+                count = min(
+                    count, self.total - trainer.step, self.interval - trainer.step % self.interval
+                )
                 started = time.monotonic()
-                loss, (stop, overdue) = trainer.advance(count, (bool(caught), started - saved > _SAVE_SECONDS))
+                loss, (stop, overdue) = trainer.advance(
+                    count, (bool(caught), started - saved > _SAVE_SECONDS)
+                )
                 self._check_finite(loss)
                 if trainer.step == first + 2:
                     self._forecast(time.monotonic() - started)
@@ -83,7 +89,9 @@ class Loop:
                     self._save(checkpoint)
                     saved = time.monotonic()
                 if stop and trainer.step < self.total:
-                    _LOG.info("Stopped and saved at step %d. The same command resumes.", trainer.step)
+                    _LOG.info(
+                        "Stopped and saved at step %d. The same command resumes.", trainer.step
+                    )
                     raise SystemExit(128 + (caught[0] if caught else signal.SIGTERM))
 
     def _forecast(self, step_seconds: float) -> None:
@@ -114,7 +122,13 @@ class Loop:
                 tf.summary.scalar(f"validation/{name}", value)
         self.curves.flush()
         figures = ", ".join(f"{name.split('_')[0]} {value:.1%}" for name, value in scores.items())
-        _LOG.info("Step %d: loss %.3f; on %d validation images, %s.", step, loss, len(self.validation), figures)
+        _LOG.info(
+            "Step %d: loss %.3f; on %d validation images, %s.",
+            step,
+            loss,
+            len(self.validation),
+            figures,
+        )
 
     def _save(self, checkpoint: Checkpoint) -> None:
         if self.chief:

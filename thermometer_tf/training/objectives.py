@@ -57,7 +57,9 @@ class Mixed(Adversarial):
 
     def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
         half = (problem.pixels.shape[0] + 1) // 2
-        first = dataclasses.replace(problem, pixels=problem.pixels[:half], labels=problem.labels[:half])
+        first = dataclasses.replace(
+            problem, pixels=problem.pixels[:half], labels=problem.labels[:half]
+        )
         return tf.concat([self.attack(first, seed), problem.pixels[half:]], axis=0)
 
 
@@ -83,14 +85,22 @@ class Certified(Objective):
             return layer(inputs if len(inputs) > 1 else inputs[0], training=True)
 
         clean = program.walk(self.model.network, encoder(problem.pixels), visit)
-        steps = program.cast(program.fold(program.lower(self.model.network, statistics)), problem.dtype)
+        steps = program.cast(
+            program.fold(program.lower(self.model.network, statistics)), problem.dtype
+        )
         region = intervals.input_region(encoder, problem.pixels, problem.epsilon, problem.dtype)
         logits = -intervals.margins(steps, intervals.propagate(steps, region), labels)
         if config.interval_weight < 1:
             attacked = program.call(steps, encoder(examples))
             logits = config.interval_weight * logits + (1 - config.interval_weight) * attacked
-        robust = cross_entropy(logits, labels)
+        # Equal to cross-entropy where that is small, but hopeless images cannot swamp the batch.
+        robust = 2 * tf.math.log1p(cross_entropy(logits, labels) / 2)
         return robust + config.clean_weight * (cross_entropy(clean, labels) - robust)
 
 
-OBJECTIVES = {"clean": Objective, "adversarial": Adversarial, "mixed": Mixed, "certified": Certified}
+OBJECTIVES = {
+    "clean": Objective,
+    "adversarial": Adversarial,
+    "mixed": Mixed,
+    "certified": Certified,
+}

@@ -19,7 +19,9 @@ def learning_rate(config: Config, step: tf.Tensor, examples: int) -> tf.Tensor:
         return config.learning_rate * warm_up * (1 + tf.cos(math.pi * step / total)) / 2
     epochs = config.decay_epochs if config.schedule == "step" else ()
     boundaries = tf.constant([epoch * examples / config.batch_size for epoch in epochs], tf.float32)
-    return config.learning_rate * config.decay_factor ** tf.reduce_sum(tf.cast(step >= boundaries, tf.float32))
+    return config.learning_rate * config.decay_factor ** tf.reduce_sum(
+        tf.cast(step >= boundaries, tf.float32)
+    )
 
 
 def peak_epsilon(config: Config) -> float:

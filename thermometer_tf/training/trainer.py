@@ -33,10 +33,14 @@ class Trainer:
         published: its float32 copy, or moving average, which is validated and saved.
     """
 
-    def __init__(self, run: Run, data: Split, runner: Runner, start: Checkpoint | None = None) -> None:
+    def __init__(
+        self, run: Run, data: Split, runner: Runner, start: Checkpoint | None = None
+    ) -> None:
         self.config, self.data, self.runner = run.config, data, runner
         if run.config.batch_size % (replicas := runner.strategy.num_replicas_in_sync):
-            raise UserError(f"--batch_size is global, so it must be a multiple of the {replicas} replicas.")
+            raise UserError(
+                f"--batch_size is global, so it must be a multiple of the {replicas} replicas."
+            )
         keras.utils.set_random_seed(run.config.seed)
         with runner.strategy.scope():
             self.model = run.build("float32" if runner.dtype == tf.float32 else "mixed_bfloat16")
@@ -93,19 +97,25 @@ class Trainer:
         fitting = _CALL_BYTES / (self.data.images[0].nbytes * config.batch_size)
         return max(1, int(min(budget / work, fitting, _MOST_CALL_STEPS)))
 
-    def _run_steps(self, images: Any, labels: Any, votes: Any, first: tf.Tensor, count: tf.Tensor) -> Any:
+    def _run_steps(
+        self, images: Any, labels: Any, votes: Any, first: tf.Tensor, count: tf.Tensor
+    ) -> Any:
         strategy = self.runner.strategy
 
         def body(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             loss = strategy.run(self._replica_step, (images, labels, index, first + index))
             return index + 1, total + strategy.experimental_local_results(loss)[0]
 
-        _, total = tf.while_loop(lambda index, _: index < count, body, (0, 0.0), parallel_iterations=1)
+        _, total = tf.while_loop(
+            lambda index, _: index < count, body, (0, 0.0), parallel_iterations=1
+        )
         with tf.control_dependencies([total]):
             agreed = strategy.reduce("sum", votes, axis=None)
         return total / tf.cast(count, tf.float32), agreed
 
-    def _replica_step(self, images: tf.Tensor, labels: tf.Tensor, index: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def _replica_step(
+        self, images: tf.Tensor, labels: tf.Tensor, index: tf.Tensor, step: tf.Tensor
+    ) -> tf.Tensor:
         config, context = self.config, tf.distribute.get_replica_context()
         seed = replica_seed(fold_seed(tf.constant(derive_seed(config.seed)), step))
         loss, gradients = self._gradients(images[index], labels[index], step, seed)
@@ -118,7 +128,9 @@ class Trainer:
                 weight.assign(average)
         if config.clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, config.clip_norm)
-        self._optimizer.apply(gradients, schedules.learning_rate(config, step, len(self.data)), step)
+        self._optimizer.apply(
+            gradients, schedules.learning_rate(config, step, len(self.data)), step
+        )
         if config.average_decay:
             count = tf.cast(step, tf.float32)
             rate = 1 - tf.minimum(config.average_decay, count / (count + 9))
@@ -130,7 +142,9 @@ class Trainer:
         self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         config = self.config
-        pixels = AUGMENTATIONS[config.augment](self.model.encoder.to_unit(images), fold_seed(seed, 0))
+        pixels = AUGMENTATIONS[config.augment](
+            self.model.encoder.to_unit(images), fold_seed(seed, 0)
+        )
         epsilon = schedules.epsilon(config, step, len(self.data))
         problem = Problem(self.model, pixels, labels, epsilon, self._width, self.runner.dtype)
         examples = self.objective.examples(problem, fold_seed(seed, 1))
@@ -138,6 +152,8 @@ class Trainer:
             loss = tf.reduce_mean(self.objective.loss(problem, examples))
             if config.weight_decay:
                 kernels = [w for name, w in self._trainable.items() if name.endswith("/kernel")]
-                loss += config.weight_decay * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+                loss += config.weight_decay * tf.add_n(
+                    [tf.nn.l2_loss(kernel) for kernel in kernels]
+                )
         gradients = tape.gradient(loss, [weight.value for weight in self._trainable.values()])
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]

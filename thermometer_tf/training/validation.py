@@ -24,7 +24,9 @@ class Validator:
     def __call__(self, data: Split) -> dict[str, float]:
         with full_precision(self._model):
             batches = [self._score(*batch) for batch in data.batches(1024)]
-        return {name: float(np.concatenate([b[name] for b in batches]).mean()) for name in batches[0]}
+        return {
+            name: float(np.concatenate([b[name] for b in batches]).mean()) for name in batches[0]
+        }
 
     def _score(self, images: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         encoder, epsilon = self._model.encoder, self._epsilon
@@ -33,7 +35,9 @@ class Validator:
         verdicts = {"clean_accuracy": correct, "attacked_accuracy": correct.copy()}
         proved = np.zeros_like(correct)
         if self._prover:
-            proved = verdicts["certified_accuracy"] = self._prover.by_intervals(pixels, labels, epsilon)
+            proved = verdicts["certified_accuracy"] = self._prover.by_intervals(
+                pixels, labels, epsilon
+            )
         if len(rows := np.flatnonzero(correct & ~proved)):
             examples = pixels[rows], labels[rows]
             attack = catalog.strongest(encoder)

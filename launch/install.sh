@@ -1,0 +1,7 @@
+# Sourced by the other launchers: enters the checkout, and installs it into .venv with $EXTRAS.
+# Set VENV to use another environment's folder.
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+VENV=${VENV:-.venv}
+[ -x "$VENV/bin/python" ] || "${PYTHON:-python3}" -m venv "$VENV"
+source "$VENV/bin/activate"
+python -m pip install --quiet --editable ".${EXTRAS:-}"

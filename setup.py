@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+(VERSION,) = re.findall(r'__version__ = "(.+)"', (HERE / "thermometer_tf/__init__.py").read_text())
+
+setup(
+    name="thermometer_tf",
+    version=VERSION,
+    description="Train, attack and prove image classifiers with discretized inputs.",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["thermometer_tf", "thermometer_tf.*"]),
+    package_data={"thermometer_tf": ["data/mnist_sample.*"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "absl-py>=2.1",
+        "etils[epath]>=1.9",
+        "filelock>=3.13",
+        "importlib_resources",  # TFDS imports it without declaring it.
+        "keras>=3.16,<4",
+        "matplotlib>=3.8",
+        "numpy>=2.2",
+        "pillow>=10.1",
+        "tensorboard",  # tf.summary needs it, and TensorFlow does not install it.
+        "tensorflow>=2.22",
+        "tensorflow-datasets>=4.9.10",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "dev": [
+            "adversarial-robustness-toolbox",
+            "foolbox",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+        ],
+        "benchmarks": ["adversarial-robustness-toolbox", "pyautoattack", "torch"],
+    },
+)
