@@ -1,0 +1,81 @@
+import helpers
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import thermometer_tf as tt
+from thermometer_tf import text
+from thermometer_tf.errors import UserError
+
+LOAD = """
+import sys, numpy as np, tensorflow as tf
+known = np.load("known.npz")
+loaded = tf.saved_model.load("out")
+serve, grey = loaded.signatures, known["images"]
+pixels = np.float32(grey / 255)
+for count in (1, 30):
+    for name, images in (("serving_default", pixels), ("serving_uint8", grey)):
+        outputs = serve[name](images=tf.constant(images[:count]))
+        np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-5)
+assert outputs["class_names"].numpy().tolist() == [b"%d" % c for c in known["logits"].argmax(1)]
+assert serve["class_names"]()["class_names"].numpy().tolist() == [b"0", b"1", b"2"]
+np.testing.assert_array_equal(serve["certify"](images=tf.constant(pixels))["proved"], known["proved"])
+for name in ("serving_default", "certify"):
+    for bad in (pixels * 255, pixels - 1, pixels * np.nan):
+        try:
+            serve[name](images=tf.constant(bad))
+            sys.exit("predicted on bad input")
+        except tf.errors.InvalidArgumentError as error:
+            assert "must be in [0, 1]" in error.message
+assert "thermometer_tf" not in sys.modules
+"""
+
+
+def test_the_export_stands_alone(run_dir, binary):
+    assert binary("export", f"--model_dir={run_dir}", "--export_dir=out", "--certify")[0] == 0
+    model, images = tt.load_model(run_dir), helpers.bars(30)[0]
+    images[15:] //= 3
+    proved = tt.certify(model, images, helpers.predicted(model, images), epsilon=0.1, tighten=False)
+    assert 0 < proved.sum() < 30
+    np.savez("known.npz", images=images, logits=model(images), proved=proved)
+    status, output = helpers.finish(helpers.start("-c", LOAD, env={"PYTHONPATH": ""}))
+    assert status == 0, output
+
+
+def test_export_never_replaces_silently_or_leaves_half(tmp_path, monkeypatch):
+    model, target = helpers.model(), tmp_path / "models" / "1"
+    tt.export_model(model, target)
+    with pytest.raises(UserError, match="--overwrite"):
+        tt.export_model(model, target)
+    with pytest.raises(UserError, match="not a SavedModel"):
+        tt.export_model(model, target.parent, overwrite=True)
+    tt.export_model(model, target, overwrite=True)
+    before, save = (target / "saved_model.pb").read_bytes(), tf.saved_model.save
+
+    def fail(*arguments):
+        save(*arguments)
+        raise OSError("disk full")
+
+    monkeypatch.setattr(tf.saved_model, "save", fail)
+    with pytest.raises(OSError, match="disk full"):
+        tt.export_model(helpers.model("none"), target, overwrite=True)
+    assert list(target.parent.iterdir()) == [target]
+    assert (target / "saved_model.pb").read_bytes() == before
+
+
+def test_predict(run_dir, binary, tmp_path):
+    images, _ = helpers.bars(3)
+    (tmp_path / "more").mkdir()
+    Image.fromarray(images[0, ..., 0]).save("a.png")
+    Image.fromarray(images[1, ..., 0]).convert("RGB").resize((16, 16), 0).save("more/b\tc.PNG")
+    status, output = binary("predict", f"--model_dir={run_dir}", "--epsilon=0", "a.png", "more")
+    assert (status, output) == (0, "a.png\t0\tproved at 0\nmore/b\\tc.PNG\t1\tproved at 0\n")
+    assert "not proved at 1" in binary("predict", f"--model_dir={run_dir}", "--epsilon=1", "a.png")[1]
+    assert "gone.png is not a readable image" in binary("predict", f"--model_dir={run_dir}", "gone.png")[0]
+
+
+def test_a_users_text_stays_text():
+    assert text.markdown_cell("<b>a|b</b> _c_ one_hot\n") == r"\<b\>a\|b\</b\> \_c\_ one_hot\\n"
+    assert text.csv_cell("=1+1") == "'=1+1"
+    assert text.printable("é\x1b[2J") == "é\\x1b[2J"

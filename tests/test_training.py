@@ -1,0 +1,152 @@
+import dataclasses
+
+import helpers
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import thermometer_tf as tt
+from thermometer_tf.attacks import losses
+from thermometer_tf.attacks.problem import Problem
+from thermometer_tf.runs.checkpoints import Checkpoints, named_weights, snapshot
+from thermometer_tf.runs.config import Config
+from thermometer_tf.training import schedules
+from thermometer_tf.training.job import prepare
+from thermometer_tf.training.objectives import Mixed
+from thermometer_tf.training.trainer import Trainer
+
+
+def trainer(bars_file, hardware=None, **changes):
+    run, data, _ = prepare(helpers.settings(bars_file, **changes), None)
+    return Trainer(run, data, helpers.runner(**(hardware or {})))
+
+
+def preset(name):
+    return Config.resolve({"dataset": name}, (32, 32, 3))
+
+
+def test_presets_are_appendix_a():
+    def summary(c):
+        return c.model, c.epsilon, c.attack_steps, c.optimizer, c.batch_size, c.dropout, c.weight_decay, c.augment
+
+    assert summary(preset("mnist")) == ("cnn", 0.3, 40, "adam", 50, 0, 0, "none")
+    assert summary(preset("cifar10")) == ("wrn-34-4", 0.031, 7, "momentum", 128, 0.3, 5e-4, "cifar")
+    assert summary(preset("cifar100")) == summary(preset("cifar10"))
+    assert summary(preset("svhn_cropped")) == ("wrn-16-4", 0.047, 10, "momentum", 128, 0.3, 5e-4, "none")
+    assert (preset("cifar10").epochs, preset("svhn_cropped").epochs) == (200, 160)
+
+
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [
+        ("mnist", {0: 1e-4, 79: 1e-4}),
+        ("cifar10", {59: 0.1, 60: 0.02, 120: 0.004, 160: 0.0008}),
+        ("svhn_cropped", {79: 0.01, 80: 1e-3, 120: 1e-4}),
+    ],
+)
+def test_learning_rates(name, rates):
+    config = preset(name)
+    found = [schedules.learning_rate(config, 10 * epoch, 10 * config.batch_size) for epoch in rates]
+    np.testing.assert_allclose(found, list(rates.values()), rtol=1e-5)
+
+
+def test_epsilon_ramp():
+    config = Config(train_steps=100, epsilon=0.2, epsilon_scale=1.5, epsilon_ramp=0.5)
+    np.testing.assert_allclose([schedules.epsilon(config, step, 1) for step in (24, 49, 99)], [0.15, 0.3, 0.3], rtol=1e-5)
+
+
+def test_every_example_is_used_once_an_epoch():
+    rows = schedules.rows(Config(batch_size=4), 0, 7, 7).reshape(4, 7)
+    assert np.sort(rows).tolist() == [list(range(7))] * 4
+    assert rows[0].tolist() != rows[1].tolist()
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adam"])
+def test_steps_match_a_literal_reference(bars_file, optimizer):
+    """Weight decay is a term in the loss, on kernels, and clipping covers it."""
+    options = {"training": "clean", "schedule": "constant", "weight_decay": 0.5, "clip_norm": 1.0}
+    ours = trainer(bars_file, optimizer=optimizer, **options)
+    model, weights = ours.published, ours.published.trainable_weights
+    first, second = ([np.zeros(w.shape) for w in weights] for _ in range(2))
+    for step, rows in enumerate(schedules.rows(ours.config, 0, 3, len(ours.data)), 1):
+        images, labels = ours.data[rows].arrays()
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images)))
+            loss += sum(0.25 * tf.reduce_sum(tf.square(w)) for w in weights if w.name == "kernel")
+        for i, gradient in enumerate(tf.clip_by_global_norm(tape.gradient(loss, weights), 1.0)[0]):
+            first[i] = 0.9 * first[i] + gradient.numpy()
+            second[i] = 0.999 * second[i] + 0.001 * gradient.numpy() ** 2
+            adam = 0.1 * first[i] / (np.sqrt(second[i]) + 1e-8) * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)
+            weights[i].assign_sub(0.01 * (adam if optimizer == "adam" else first[i]))
+    ours.advance(3)
+    for found, expected in zip(ours.model.trainable_weights, weights, strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=2e-4)
+
+
+def test_mixed_training_attacks_half_of_the_batch():
+    model, pixels = helpers.model("none"), tf.constant(helpers.images(6))
+    problem = Problem(model, pixels, tf.zeros([6], tf.int32), 0.1)
+    examples = Mixed(model, Config(encoding="none")).examples(problem, tf.constant([0, 1]))
+    assert np.any(examples != pixels, axis=(1, 2, 3)).tolist() == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize("model", ["ibp-4", "wrn-10-1"])
+def test_at_zero_epsilon_the_certified_loss_is_the_clean_batchs(bars_file, model):
+    ours = trainer(bars_file, training="certified", model=model, clean_weight=0.0, interval_weight=0.5)
+    images, labels = ours.data[:12].arrays()
+    pixels = ours.model.encoder.to_unit(images)
+    clean = losses.cross_entropy(ours.model(pixels, training=True), labels)
+    found = ours.objective.loss(Problem(ours.model, pixels, labels, 0.0), pixels)
+    np.testing.assert_allclose(found, 2 * np.log1p(clean / 2), atol=5e-3)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_certified_training_proves_an_easy_task(bars_file, precision):
+    ours = trainer(bars_file, {"precision": precision}, training="certified", model="ibp-4", epochs=19, average_decay=0.8)
+    for _ in range(3):
+        ours.advance(32)
+    checkpoint = ours.checkpoint([])
+    assert not np.array_equal(checkpoint.weights["conv1/kernel"], checkpoint.state["conv1/kernel"])
+    assert tt.certify(ours.published, *helpers.bars(30, seed=5), epsilon=0.1, tighten=False).mean() > 0.9
+
+
+def test_percentile_buckets_are_fitted_and_saved(bars_file):
+    ours = trainer(bars_file, buckets="percentile", encoding="one_hot", levels=4)
+    shares = np.mean(ours.published.encoder(ours.data.arrays()[0]), axis=(0, 1, 2))
+    np.testing.assert_allclose(shares, 0.25, atol=0.02)
+    assert ours.checkpoint([]).weights["encoder/edges"][0, 0] < 0.1
+
+
+def test_adversarial_training_learns_and_draws_its_curves(run_dir):
+    history = Checkpoints(run_dir).read().history
+    assert [entry["step"] for entry in history] == list(range(5, 41, 5))
+    assert history[-1]["attacked_accuracy"] == history[-1]["score"] == 1
+    tags = EventAccumulator(str(run_dir / "tensorboard")).Reload().Tags()["tensors"]
+    assert {"validation/clean_accuracy", "validation/attacked_accuracy"} <= set(tags)
+
+
+def test_validation_uses_a_working_attack_whatever_training_does(bars_file, tmp_path):
+    helpers.fit(helpers.settings(bars_file, attack="lspga_paper", epsilon=0.45, epochs=12), tmp_path / "run", checkpoint_steps=99)
+    (entry,) = Checkpoints(tmp_path / "run").read().history
+    assert (entry["clean_accuracy"], entry["attacked_accuracy"]) == (1, 0)
+
+
+@pytest.mark.parametrize("training", ["clean", "adversarial", "mixed", "certified"])
+def test_every_objective_compiles_under_xla_and_agrees(bars_file, training):
+    options = {"training": training, "optimizer": "momentum", "interval_weight": 0.5, "attack": "fgsm"}
+    results = []
+    for xla in ("off", "on"):
+        ours = trainer(bars_file, {"xla": xla}, model="ibp-2", **options)
+        helpers.shake(ours.model.network)
+        ours.advance(2)
+        results.append(snapshot(named_weights(ours.model)))
+    for name, expected in results[0].items():
+        np.testing.assert_allclose(results[1][name], expected, atol=2e-3, err_msg=name)
+
+
+def test_the_folder_name_follows_the_settings_but_not_the_length():
+    config = Config(dataset="/data/my pets.npz")
+    assert config.folder_name().startswith("my_pets-thermometer16-adversarial-")
+    assert dataclasses.replace(config, epochs=9).folder_name() == config.folder_name()
+    assert dataclasses.replace(config, seed=1).folder_name() != config.folder_name()

@@ -1,0 +1,63 @@
+"""Checks on two logical CPU devices. They must be set up before TensorFlow starts, in a new process."""
+
+import sys
+
+import tensorflow as tf
+
+tf.config.set_visible_devices([], "GPU")
+(CPU,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(CPU, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+def main(dataset):
+    import helpers
+    import numpy as np
+    import pytest
+
+    from thermometer_tf.attacks.attacker import Attacker
+    from thermometer_tf.errors import UserError
+    from thermometer_tf.evaluation.evaluator import Evaluator
+    from thermometer_tf.evaluation.options import Evaluation
+    from thermometer_tf.models.networks import ReplicaDropout
+    from thermometer_tf.models.runner import Runner
+    from thermometer_tf.training.job import prepare
+    from thermometer_tf.training.trainer import Trainer
+
+    strategy = helpers.runner().strategy
+    assert strategy.num_replicas_in_sync == 2
+    one, two = Runner(batch_size=4), Runner(strategy, batch_size=4)
+
+    def trained(runner, **changes):
+        run, data, _ = prepare(helpers.settings(dataset, **changes), None)
+        trainer = Trainer(run, data, runner)
+        trainer.advance(3)
+        trainer.checkpoint([])
+        return trainer
+
+    options = {"attack": "fgsm", "optimizer": "momentum", "weight_decay": 0.1, "clip_norm": 0.5}
+    single, double = (trained(runner, **options) for runner in (one, two))
+    for left, right in zip(single.model.get_weights(), double.model.get_weights(), strict=True):
+        np.testing.assert_allclose(left, right, atol=1e-6)
+    with pytest.raises(UserError, match="multiple of the 2 replicas"):
+        trained(two, batch_size=7)
+
+    compiled = trained(Runner(strategy, jit=True), model="ibp-2", dropout=0.2, augment="cifar", average_decay=0.5)
+    for weight in compiled.model.weights + compiled.published.weights:
+        np.testing.assert_array_equal(*strategy.experimental_local_results(weight.value))
+
+    images, labels = helpers.bars(7)
+    settings = Evaluation(epsilon=(0.02,), budget="quick", diagnostics=False)
+    reports = [Evaluator(t.published, t.runner, settings)([(images, labels)], 7)[0] for t in (single, double)]
+    assert reports[0].examples == 7 and reports[0].per_class == reports[1].per_class
+
+    same = np.full((2, 8, 8, 1), 0.5, np.float32)
+    starts = Attacker(double.published, two)("lspga_paper", same, np.int32([0, 0]), epsilon=0.3, steps=1, seed=0)
+    assert (starts[0] != starts[1]).any()
+    with strategy.scope():
+        dropout = ReplicaDropout(0.5)
+    masks = tf.function(lambda: strategy.run(lambda: dropout(tf.ones([64]), training=True)))()
+    assert (masks.values[0].numpy() != masks.values[1].numpy()).any()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
