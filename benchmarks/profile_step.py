@@ -37,7 +37,8 @@ def main(arguments: cli.Arguments) -> None:
                 spent[kind] += event.duration_ps
     for kind, picoseconds in spent.most_common(14):
         print(
-            f"{picoseconds / spent.total():6.1%} {picoseconds / trainer.call_steps / 1e9:8.1f} ms  {kind}"
+            f"{picoseconds / spent.total():6.1%} {picoseconds / trainer.call_steps / 1e9:8.1f} ms  "
+            f"{kind}"
         )
 
 

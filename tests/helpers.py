@@ -83,7 +83,13 @@ def write_bars(path, train=66, test=21, **changes):
 
 
 def settings(dataset, **changes):
-    tiny = {"model": "cnn-4", "batch_size": 12, "epochs": 4, "learning_rate": 0.01, "attack_steps": 2}
+    tiny = {
+        "model": "cnn-4",
+        "batch_size": 12,
+        "epochs": 4,
+        "learning_rate": 0.01,
+        "attack_steps": 2,
+    }
     return {"dataset": dataset, **tiny, **changes}
 
 
@@ -102,7 +108,9 @@ def flags(config):
 def start(*arguments, env=None, **options):
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", **(env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **pipes, **options)
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)], env=environment, **pipes, **options
+    )
 
 
 def finish(process):

@@ -27,7 +27,14 @@ CASES = [
 @functools.cache
 def victim(encoding):
     def layers():
-        return [L.Conv2D(6, 2), L.BatchNormalization(), L.ReLU(), L.Dropout(0.5), L.Flatten(), L.Dense(3)]
+        return [
+            L.Conv2D(6, 2),
+            L.BatchNormalization(),
+            L.ReLU(),
+            L.Dropout(0.5),
+            L.Flatten(),
+            L.Dense(3),
+        ]
 
     percentile = encoding == "percentile"
     return helpers.model("thermometer" if percentile else encoding, SHAPE, 16, layers, percentile)
@@ -50,7 +57,9 @@ def test_flag_choices_match_the_tables():
 def test_contract(name, encoding):
     model, pixels = victim(encoding), helpers.images(24, SHAPE)
     labels, before = helpers.predicted(model, pixels), [v.numpy() for v in model.variables]
-    attack = functools.partial(tt.attacks.run, name, model, pixels, labels, epsilon=EPSILON, steps=12)
+    attack = functools.partial(
+        tt.attacks.run, name, model, pixels, labels, epsilon=EPSILON, steps=12
+    )
     found = attack(seed=3)
     assert (found.dtype, found.shape) == (np.float32, pixels.shape)
     assert np.abs(found.astype(np.float64) - pixels).max() <= EPSILON
@@ -90,7 +99,9 @@ def test_lspga_matches_a_literal_algorithm_3(use_sign):
     labels = tf.constant(np.arange(16) % 3, tf.int32)
     low, high = (model.encoder.bucket(tf.constant(pixels + e)) for e in (-0.3, 0.3))
     mask = tf.where((low <= tf.range(4)) & (tf.range(4) <= high), 0.0, -1e30)
-    logits = tf.reshape(tf.transpose(tf.random.stateless_normal([4, pixels.size], seed)), mask.shape)
+    logits = tf.reshape(
+        tf.transpose(tf.random.stateless_normal([4, pixels.size], seed)), mask.shape
+    )
     size = 0.3 if use_sign else 5.0
     for step in range(4):
         with tf.GradientTape() as tape:
@@ -107,7 +118,9 @@ def test_lspga_matches_a_literal_algorithm_3(use_sign):
 def test_the_printed_step_stays_put_and_the_default_keeps_moving():
     model, pixels = victim("thermometer"), helpers.images(16, SHAPE)
     labels = helpers.predicted(model, pixels).astype(np.int32)
-    printed, working = (trace(n, model, pixels, labels, epsilon=EPSILON, steps=40) for n in ("lspga_paper", "lspga"))
+    printed, working = (
+        trace(n, model, pixels, labels, epsilon=EPSILON, steps=40) for n in ("lspga_paper", "lspga")
+    )
     assert printed["moved"][1:].max() < 0.02
     assert working["loss"][-1] > 2 * printed["loss"][-1]
     assert working["moved"][30:].sum() > 0
@@ -117,7 +130,12 @@ def test_restarts_keep_each_images_worst():
     model, pixels = victim("one_hot"), helpers.images(32, SHAPE)
     labels = helpers.predicted(model, pixels)
     once, often = (
-        margin(model, tt.attacks.lspga(model, pixels, labels, epsilon=0.05, steps=1, restarts=n), labels) > 0
+        margin(
+            model,
+            tt.attacks.lspga(model, pixels, labels, epsilon=0.05, steps=1, restarts=n),
+            labels,
+        )
+        > 0
         for n in (1, 8)
     )
     assert (often >= once).all() and often.sum() > once.sum()

@@ -25,7 +25,9 @@ def one_attack(monkeypatch):
 def settings_of(binary, monkeypatch):
     def parse(*arguments):
         seen = []
-        monkeypatch.setattr("thermometer_tf.training.job.train", lambda given, *_: seen.append(given))
+        monkeypatch.setattr(
+            "thermometer_tf.training.job.train", lambda given, *_: seen.append(given)
+        )
         assert binary("train", *arguments)[0] == 0
         return seen[0]
 
@@ -35,9 +37,13 @@ def settings_of(binary, monkeypatch):
 @pytest.mark.parametrize("name", BINARIES)
 def test_help_and_flag_errors_load_no_tensorflow(name):
     for flag, expected in (("--help", 0), ("--no_such_flag", 1)):
-        status, output = helpers.finish(helpers.start("-X", "importtime", "-m", f"thermometer_tf.{name}", flag))
+        status, output = helpers.finish(
+            helpers.start("-X", "importtime", "-m", f"thermometer_tf.{name}", flag)
+        )
         assert status == expected and "Traceback" not in output
-        assert not [line for line in output.splitlines() if line.endswith(("| tensorflow", " keras"))]
+        assert not [
+            line for line in output.splitlines() if line.endswith(("| tensorflow", " keras"))
+        ]
 
 
 @pytest.mark.parametrize(
@@ -68,8 +74,14 @@ def test_bad_input_gets_one_line(binary, arguments, message):
 
 def test_a_flagfile_saved_on_windows(settings_of, tmp_path):
     for first in ("# notes\r\n", ""):
-        (tmp_path / "f").write_bytes(f"{first}--levels=8 \r\n\r\n--epsilon=8/255\r\n".encode("utf-8-sig"))
-        assert settings_of("--flagfile=f", "--seed=2") == {"levels": 8, "epsilon": 8 / 255, "seed": 2}
+        (tmp_path / "f").write_bytes(
+            f"{first}--levels=8 \r\n\r\n--epsilon=8/255\r\n".encode("utf-8-sig")
+        )
+        assert settings_of("--flagfile=f", "--seed=2") == {
+            "levels": 8,
+            "epsilon": 8 / 255,
+            "seed": 2,
+        }
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10", "cifar100", "svhn_cropped"])
@@ -81,7 +93,9 @@ def test_printed_recipes_differ_from_the_presets_only_in_the_attack(settings_of,
     assert Config(**given) == dataclasses.replace(preset, training=training, **printed)
 
 
-@pytest.mark.parametrize("path", sorted((helpers.ROOT / "launch" / "cpu").iterdir()), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", sorted((helpers.ROOT / "launch" / "cpu").iterdir()), ids=lambda p: p.name
+)
 def test_cpu_flagfiles_parse(settings_of, path):
     assert settings_of(f"--flagfile={path}")["dataset"] in path.name
 
@@ -100,15 +114,24 @@ def test_the_same_command_finds_the_same_run(binary, bars_file, monkeypatch):
 def test_eval(binary, run_dir, tmp_path, monkeypatch):
     monkeypatch.setattr("thermometer_tf.evaluation.evaluator.HOUR", 0)
     common = [f"--model_dir={run_dir}", "--output=r.json", "--batch_size=4", *QUICK]
-    status, output = binary("eval", *common, "--checkpoint=35", "--epsilon=0.1,1/2", f"--source_model_dir={run_dir}")
+    status, output = binary(
+        "eval", *common, "--checkpoint=35", "--epsilon=0.1,1/2", f"--source_model_dir={run_dir}"
+    )
     report = json.loads((tmp_path / "r.json").read_text())
     assert status == 0 and "Worst case" in output and "For a cheaper one" in output
-    assert (report["examples"], report["clean_accuracy"], report["certified_accuracy"]) == (21, 1, None)
+    assert (report["examples"], report["clean_accuracy"], report["certified_accuracy"]) == (
+        21,
+        1,
+        None,
+    )
     assert (report["settings"]["checkpoint"], report["settings"]["seed"]) == (35, 0)
     assert [r["epsilon"] for r in report["by_epsilon"]] == [0.1, 0.5]
     assert "transfer" in report["attacks"] and "tensorflow" in report["versions"]
 
-    assert binary("eval", *common, "--epsilon=0.5", "--num_examples=7", "--save_adversarial=a.npz")[0] == 0
+    assert (
+        binary("eval", *common, "--epsilon=0.5", "--num_examples=7", "--save_adversarial=a.npz")[0]
+        == 0
+    )
     assert binary("eval", *common, "--epsilon=0.5", "--rescore=a.npz")[0] == 0
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["attacks"]["rescored"]["accuracy"] == np.mean(~np.load("a.npz")["fooled"]) < 1
@@ -129,16 +152,28 @@ def test_eval_follows_a_job(binary, run_dir, tmp_path, monkeypatch):
     folder = shutil.copytree(run_dir, tmp_path / "run")
     last = folder / "checkpoints" / "00000040.weights.npz"
     late = last.rename(tmp_path / "late")
-    assert "No new checkpoint" in binary("eval", "--model_dir=run", "--follow", "--follow_timeout=0", *QUICK)[0]
+    assert (
+        "No new checkpoint"
+        in binary("eval", "--model_dir=run", "--follow", "--follow_timeout=0", *QUICK)[0]
+    )
     shutil.rmtree(folder / "tensorboard")
-    monkeypatch.setattr("thermometer_tf.evaluation.job.time.sleep", lambda _: late.exists() and late.rename(last))
+    monkeypatch.setattr(
+        "thermometer_tf.evaluation.job.time.sleep", lambda _: late.exists() and late.rename(last)
+    )
     assert binary("eval", "--model_dir=run", "--follow", *QUICK)[0] == 0
     events = EventAccumulator(str(folder / "tensorboard" / "eval")).Reload()
     assert [event.step for event in events.Tensors("test_at_0.1/robust_accuracy")] == [30, 35, 40]
 
 
 def test_imports_point_one_way():
-    tiers = [["layers"], ["models"], ["attacks", "bounds", "data", "runs"], ["evaluation", "serving"], ["training"], ["experiments"]]
+    tiers = [
+        ["layers"],
+        ["models"],
+        ["attacks", "bounds", "data", "runs"],
+        ["evaluation", "serving"],
+        ["training"],
+        ["experiments"],
+    ]
     rank = {name: index for index, names in enumerate(tiers) for name in names}
     for path in (helpers.ROOT / "thermometer_tf").glob("*/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -14,10 +14,31 @@ from thermometer_tf.models.networks import build_network
 
 TINY = (2, 2, 1)
 BODIES = [
-    lambda: [L.Conv2D(4, 2, padding="same"), L.BatchNormalization(), L.ReLU(), L.MaxPooling2D(), L.Flatten()],
-    lambda: [L.Flatten(), L.Dense(8, activation="relu"), L.Dropout(0.5), L.Dense(8, activation="relu")],
-    lambda: [L.Rescaling(-2.0, 1.0), L.ZeroPadding2D(), L.Conv2D(5, 3, 2), L.Activation("relu"), L.Flatten()],
-    lambda: [L.Conv2D(6, 1, activation="relu"), L.AveragePooling2D(2, 1, "same"), L.GlobalMaxPooling2D()],
+    lambda: [
+        L.Conv2D(4, 2, padding="same"),
+        L.BatchNormalization(),
+        L.ReLU(),
+        L.MaxPooling2D(),
+        L.Flatten(),
+    ],
+    lambda: [
+        L.Flatten(),
+        L.Dense(8, activation="relu"),
+        L.Dropout(0.5),
+        L.Dense(8, activation="relu"),
+    ],
+    lambda: [
+        L.Rescaling(-2.0, 1.0),
+        L.ZeroPadding2D(),
+        L.Conv2D(5, 3, 2),
+        L.Activation("relu"),
+        L.Flatten(),
+    ],
+    lambda: [
+        L.Conv2D(6, 1, activation="relu"),
+        L.AveragePooling2D(2, 1, "same"),
+        L.GlobalMaxPooling2D(),
+    ],
 ]
 
 
@@ -42,19 +63,27 @@ def least_margin(model, candidates, label):
 
 
 def test_intervals_by_hand():
-    """x in [0.4, 0.6] x [0.1, 0.3]; h = relu(x0 - x1, 2 x1 - 0.4); logits = (h0 + h1, h1 + 0.05)."""
-    model = helpers.model("none", (1, 2, 1), layers=lambda: [L.Flatten(), L.Dense(2, "relu"), L.Dense(2)])
-    model.network.set_weights([np.float32(w) for w in ([[1, 0], [-1, 2]], [0, -0.4], [[1, 0], [1, 1]], [0, 0.05])])
+    """x in [0.4, 0.6] x [0.1, 0.3]; h = relu(x0 - x1, 2 x1 - 0.4); out = (h0 + h1, h1 + 0.05)."""
+    model = helpers.model(
+        "none", (1, 2, 1), layers=lambda: [L.Flatten(), L.Dense(2, "relu"), L.Dense(2)]
+    )
+    model.network.set_weights(
+        [np.float32(w) for w in ([[1, 0], [-1, 2]], [0, -0.4], [[1, 0], [1, 1]], [0, 0.05])]
+    )
     pixels = np.float32([0.5, 0.2]).reshape(1, 1, 2, 1)
     steps, regions = bound(model, pixels, 0.1)
-    np.testing.assert_allclose([regions[3].lower, regions[3].upper], [[[0.1, 0]], [[0.5, 0.2]]], atol=1e-5)
+    np.testing.assert_allclose(
+        [regions[3].lower, regions[3].upper], [[[0.1, 0]], [[0.5, 0.2]]], atol=1e-5
+    )
     # h1 cancels in the difference. Subtracting the logits' own bounds would give -0.15.
     np.testing.assert_allclose(intervals.margins(steps, regions, [0]), [[0, 0.05]], atol=1e-5)
 
 
 def test_first_layer_by_hand():
     """Weights (1, -1, 1, 0) give buckets 0 to 2 the values 1, 0, 1. Free bits would allow 2."""
-    model = helpers.model(shape=(1, 1, 1), levels=4, layers=lambda: [L.Conv2D(1, 1, use_bias=False)])
+    model = helpers.model(
+        shape=(1, 1, 1), levels=4, layers=lambda: [L.Conv2D(1, 1, use_bias=False)]
+    )
     model.network.set_weights([np.float32([1, -1, 1, 0]).reshape(1, 1, 4, 1)])
     box = bound(model, np.full((1, 1, 1, 1), 0.4, np.float32), 0.2)[1][-1]
     assert (box.lower.numpy().item(), box.upper.numpy().item()) == (0, 1)
@@ -62,7 +91,9 @@ def test_first_layer_by_hand():
 
 @pytest.mark.parametrize("encoding", ["quantized", "one_hot", "thermometer"])
 @pytest.mark.parametrize("percentile", [False, True])
-@pytest.mark.parametrize("first", [lambda: [L.Conv2D(3, 2, padding="same")], lambda: [L.Flatten(), L.Dense(3)]])
+@pytest.mark.parametrize(
+    "first", [lambda: [L.Conv2D(3, 2, padding="same")], lambda: [L.Flatten(), L.Dense(3)]]
+)
 def test_first_layer_bounds_are_attained(encoding, percentile, first):
     model = helpers.model(encoding, (1, 2, 2), 7, first, percentile)
     pixels = helpers.images(6, (1, 2, 2))
@@ -85,7 +116,9 @@ def test_a_linear_network_is_decided_exactly(encoding):
 @pytest.mark.parametrize("seed", range(12))
 def test_bounds_hold_for_every_code_of_random_networks(seed):
     encoding = ["quantized", "one_hot", "thermometer"][seed % 3]
-    model = helpers.model(encoding, TINY, 3 + seed, lambda: [*BODIES[seed % 4](), L.Dense(3)], seed % 2, seed)
+    model = helpers.model(
+        encoding, TINY, 3 + seed, lambda: [*BODIES[seed % 4](), L.Dense(3)], seed % 2, seed
+    )
     helpers.shake(model.network, seed)
     pixels, labels = helpers.images(10, TINY, seed), np.arange(10, dtype=np.int32) % 3
     sets = [helpers.reachable_images(model, image, 0.15) for image in pixels]
@@ -103,7 +136,9 @@ def test_bounds_hold_on_the_networks_that_we_ship(encoding, name):
     helpers.shake(model.network)
     pixels, labels = helpers.images(3, (5, 4, 2)), np.arange(3, dtype=np.int32)
     noise = np.random.default_rng(0).choice(np.float32([-0.02, 0, 0.02]), (200, 5, 4, 2))
-    seen = [least_margin(model, (x + noise).clip(0, 1), y) for x, y in zip(pixels, labels, strict=True)]
+    seen = [
+        least_margin(model, (x + noise).clip(0, 1), y) for x, y in zip(pixels, labels, strict=True)
+    ]
     for lower in both_bounds(model, pixels, labels, 0.02):
         assert (lower <= np.array(seen) + 1e-4).all()
 
@@ -112,7 +147,9 @@ def test_the_second_pass_proves_more_and_only_what_is_true():
     model = helpers.model(shape=TINY, layers=lambda: [*BODIES[1](), L.Dense(3)], seed=2)
     pixels = helpers.images(200, TINY)
     labels = helpers.predicted(model, pixels)
-    first, second = (tt.certify(model, pixels, labels, epsilon=0.08, tighten=t) for t in (False, True))
+    first, second = (
+        tt.certify(model, pixels, labels, epsilon=0.08, tighten=t) for t in (False, True)
+    )
     truth = helpers.truly_robust(model, pixels, labels, 0.08)
     assert (first <= second).all() and (second <= truth).all()
     assert 0 < first.sum() < second.sum()
@@ -143,7 +180,12 @@ def test_ties_rounding_and_nan_are_never_proved():
 
 
 @pytest.mark.parametrize(
-    "layer", [lambda: L.LayerNormalization(name="odd"), lambda: L.Dense(4, "tanh", name="odd"), lambda: L.ReLU(6, name="odd")]
+    "layer",
+    [
+        lambda: L.LayerNormalization(name="odd"),
+        lambda: L.Dense(4, "tanh", name="odd"),
+        lambda: L.ReLU(6, name="odd"),
+    ],
 )
 def test_a_layer_with_no_rule_is_named(layer):
     model = helpers.model(layers=lambda: [L.Flatten(), layer(), L.Dense(3)])

@@ -21,7 +21,9 @@ def load_npz(**changes):
     return data, data.train.arrays(), data.test.arrays()
 
 
-def write_folder(root, count=4, names=("cat", "dog"), save=lambda image, path: image.save(f"{path}.png")):
+def write_folder(
+    root, count=4, names=("cat", "dog"), save=lambda image, path: image.save(f"{path}.png")
+):
     for label, name in enumerate(names):
         (root / name).mkdir(parents=True)
         for index in range(count):
@@ -40,7 +42,10 @@ def test_validation_is_a_capped_part_of_the_training_split():
     _, train, validation = prepare({"validation_examples": 50}, None)
     assert (len(train), len(validation)) == (3950, 50)
     assert not set(train.rows) & set(validation.rows)
-    assert prepare({"validation_examples": 50, "seed": 7}, None)[2].rows.tolist() == validation.rows.tolist()
+    assert (
+        prepare({"validation_examples": 50, "seed": 7}, None)[2].rows.tolist()
+        == validation.rows.tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,7 +59,10 @@ def test_validation_is_a_capped_part_of_the_training_split():
         {"y_train": Y[:, None]},
         {"y_train": np.eye(3)[Y]},
         {"y_train": Y.astype(np.float32)},
-        {"y_train": np.array(["a", "b", "é"])[Y], "y_test": np.array([b"a", b"b", "é".encode()] * 7)},
+        {
+            "y_train": np.array(["a", "b", "é"])[Y],
+            "y_test": np.array([b"a", b"b", "é".encode()] * 7),
+        },
     ],
 )
 def test_npz_as_people_save_it(changes):
@@ -89,7 +97,11 @@ def test_npz_faults_name_the_file_and_the_cause(changes, message):
 def test_files_that_are_not_a_dataset(tmp_path):
     np.savez("keys.npz", images=X)
     (tmp_path / "text.npz").write_text("hello")
-    for name, message in [("keys.npz", "lacks x_train"), ("text.npz", "not a readable"), ("no.npz", "does not exist")]:
+    for name, message in [
+        ("keys.npz", "lacks x_train"),
+        ("text.npz", "not a readable"),
+        ("no.npz", "does not exist"),
+    ]:
         with pytest.raises(UserError, match=message):
             open_dataset(name)
 
@@ -134,7 +146,10 @@ def test_folders_as_people_save_them(tmp_path, save):
     data = open_dataset(messy)
     assert (data.class_names, len(data.train), len(data.test)) == (names, 6, 2)
     assert data.train.image_shape == (8, 8, 1)
-    assert (data.train.fingerprint(), data.test.fingerprint()) == (clean.train.fingerprint(), clean.test.fingerprint())
+    assert (data.train.fingerprint(), data.test.fingerprint()) == (
+        clean.train.fingerprint(),
+        clean.test.fingerprint(),
+    )
 
 
 def test_train_and_test_folders(tmp_path):
@@ -162,7 +177,9 @@ def test_folder_faults_show_before_training(tmp_path):
 
 
 def test_another_sets_classes_are_matched_by_name(tmp_path):
-    run, _, _ = prepare({"dataset": write_folder(tmp_path / "a", names=("ant", "cat", "dog"))}, None)
+    run, _, _ = prepare(
+        {"dataset": write_folder(tmp_path / "a", names=("ant", "cat", "dog"))}, None
+    )
     assert set(examples_for(run, dataset=write_folder(tmp_path / "b")).arrays()[1]) == {1, 2}
     with pytest.raises(UserError, match="'emu', which the run was not trained on"):
         examples_for(run, dataset=write_folder(tmp_path / "c", names=("cat", "emu")))
@@ -172,7 +189,14 @@ def test_tfds_through_its_real_builder(tmp_path):
     def splits(self, manager):
         def examples(count):
             for index in range(count):
-                yield index, {"id": str(index), "image": np.full((32, 32, 3), index, np.uint8), "label": index % 10}
+                yield (
+                    index,
+                    {
+                        "id": str(index),
+                        "image": np.full((32, 32, 3), index, np.uint8),
+                        "label": index % 10,
+                    },
+                )
 
         return {"train": examples(20), "test": examples(7)}
 
@@ -186,8 +210,13 @@ def test_tfds_through_its_real_builder(tmp_path):
 def test_tfds_faults(tmp_path):
     with pytest.raises(UserError, match="Unknown dataset 'cifar11'"):
         open_dataset("cifar11")
-    offline = mock.patch.object(tfds.core.DatasetBuilder, "download_and_prepare", side_effect=ConnectionError("offline"))
-    with offline, pytest.raises(UserError, match=r"Could not download 'mnist' \(offline\).*--data_dir"):
+    offline = mock.patch.object(
+        tfds.core.DatasetBuilder, "download_and_prepare", side_effect=ConnectionError("offline")
+    )
+    with (
+        offline,
+        pytest.raises(UserError, match=r"Could not download 'mnist' \(offline\).*--data_dir"),
+    ):
         open_dataset("mnist", str(tmp_path))
 
 

@@ -63,10 +63,19 @@ def test_an_honest_model_passes():
     [
         ({"many_steps_beat_one"}, lambda: Scorer(lucky_first_step)),
         ({"doubling_changes_little"}, lambda: Scorer(needle)),
-        ({"collapses_at_large_epsilon", "gradients_are_usable"}, lambda: Scorer(lambda x: 1 + 0 * honest(x))),
-        ({"white_box_is_strongest"}, lambda: Scorer(with_gradient_of(lambda x: -honest(x), honest))),
+        (
+            {"collapses_at_large_epsilon", "gradients_are_usable"},
+            lambda: Scorer(lambda x: 1 + 0 * honest(x)),
+        ),
+        (
+            {"white_box_is_strongest"},
+            lambda: Scorer(with_gradient_of(lambda x: -honest(x), honest)),
+        ),
         ({"gradients_are_usable"}, lambda: Scorer(lambda x: honest(x) + tf.sqrt(0 * x[:, 0]))),
-        ({"outputs_repeat"}, lambda: Scorer(lambda x: honest(x) + 0.01 * tf.random.uniform(tf.shape(x)[:1]))),
+        (
+            {"outputs_repeat"},
+            lambda: Scorer(lambda x: honest(x) + 0.01 * tf.random.uniform(tf.shape(x)[:1])),
+        ),
         ({"outputs_are_logits"}, lambda: Scorer(honest, keras.activations.softmax)),
     ],
 )

@@ -39,7 +39,15 @@ def test_the_ensemble_finds_exactly_what_can_be_broken(encoding):
     labels = helpers.predicted(model, pixels)
     truth = helpers.truly_robust(model, pixels, labels, 0.1)
     assert 0 < truth.sum() < len(truth)
-    tt.evaluate(model, pixels, labels, epsilon=0.1, certify=False, diagnostics=False, save_adversarial="a.npz")
+    tt.evaluate(
+        model,
+        pixels,
+        labels,
+        epsilon=0.1,
+        certify=False,
+        diagnostics=False,
+        save_adversarial="a.npz",
+    )
     saved = np.load("a.npz")
     np.testing.assert_array_equal(~saved["fooled"], truth)
     np.testing.assert_array_equal(helpers.predicted(model, saved["images"]) == labels, truth)
@@ -48,16 +56,28 @@ def test_the_ensemble_finds_exactly_what_can_be_broken(encoding):
 
 def test_the_report(case, monkeypatch):
     attacked, call = [], Attacker.__call__
-    monkeypatch.setattr(Attacker, "__call__", lambda *a, **k: attacked.append(len(a[2])) or call(*a, **k))
-    options = {"attacks": ["fgsm", "lspga_paper"], "source": helpers.model("none", (2, 3, 1)), "batch_size": 16}
-    small, large = tt.evaluate(*case, epsilon=[0.05, 0.2], budget="quick", diagnostics=False, **options)
+    monkeypatch.setattr(
+        Attacker, "__call__", lambda *a, **k: attacked.append(len(a[2])) or call(*a, **k)
+    )
+    options = {
+        "attacks": ["fgsm", "lspga_paper"],
+        "source": helpers.model("none", (2, 3, 1)),
+        "batch_size": 16,
+    }
+    small, large = tt.evaluate(
+        *case, epsilon=[0.05, 0.2], budget="quick", diagnostics=False, **options
+    )
     assert (small.examples, small.epsilon, small.clean_accuracy) == (70, 0.05, 0.9)
     assert 0 < small.certified_accuracy <= small.robust_accuracy
     assert attacked[0] == 63 - round(70 * small.certified_accuracy)
     assert large.robust_accuracy < small.robust_accuracy
     rows = [row["accuracy"] for row in small.attacks.values() if row["cumulative"]]
     assert rows == sorted(rows, reverse=True)
-    assert [n for n, row in small.attacks.items() if not row["cumulative"]] == ["fgsm", "lspga_paper", "transfer"]
+    assert [n for n, row in small.attacks.items() if not row["cumulative"]] == [
+        "fgsm",
+        "lspga_paper",
+        "transfer",
+    ]
     assert all(small.robust_accuracy <= row["accuracy"] for row in small.attacks.values())
     assert sum(row["examples"] for row in small.per_class) == 70
     assert tt.Report.from_dict(json.loads(json.dumps(small.to_dict()))) == small
@@ -70,7 +90,9 @@ def test_each_encoding_gets_its_attacks():
     expected = {"none": pixels, "quantized": codes | pixels, "one_hot": codes, "thermometer": codes}
     for name, make in ENCODERS.items():
         assert {one.row for one in ensemble.plan(make(16), 10, "default")} == expected[name]
-        usual, thorough = (sum(p.cost for p in ensemble.plan(make(16), 10, b)) for b in ("default", "thorough"))
+        usual, thorough = (
+            sum(p.cost for p in ensemble.plan(make(16), 10, b)) for b in ("default", "thorough")
+        )
         assert thorough >= 10 * usual
 
 
@@ -117,7 +139,9 @@ def test_an_interrupted_evaluation_resumes(case, monkeypatch, tmp_path):
 def test_rescoring(case):
     model, pixels, labels = case
     theirs = np.clip(pixels + np.float32(0.1), 0, 1)
-    survived = (helpers.predicted(model, theirs) == labels) & (helpers.predicted(model, pixels) == labels)
+    survived = (helpers.predicted(model, theirs) == labels) & (
+        helpers.predicted(model, pixels) == labels
+    )
     report = tt.evaluate(*case, epsilon=0.1, rescore=theirs, **QUICK)
     assert report.attacks["rescored"]["accuracy"] == survived.mean() >= report.robust_accuracy
     with pytest.raises(UserError, match="Image 0 to rescore is outside the ball"):
@@ -130,22 +154,39 @@ def test_a_subclassed_mixed_precision_network_of_any_size():
     class Own(keras.Model):
         def __init__(self):
             super().__init__()
-            self.dense = L.Dense(7, dtype="mixed_bfloat16", kernel_initializer=keras.initializers.HeNormal(0))
+            self.dense = L.Dense(
+                7, dtype="mixed_bfloat16", kernel_initializer=keras.initializers.HeNormal(0)
+            )
 
         def call(self, images):
             return self.dense(tf.reshape(tf.tanh(images - 0.5), [-1, 5 * 9 * 2]))
 
     model, pixels = Own(), helpers.images(9, (5, 9, 2))
-    report = tt.evaluate(model, pixels, helpers.predicted(model, pixels), epsilon=0.5, budget="quick", diagnostics=False)
-    assert (report.robust_accuracy, report.certified_accuracy, len(report.per_class)) == (0, None, 7)
+    report = tt.evaluate(
+        model,
+        pixels,
+        helpers.predicted(model, pixels),
+        epsilon=0.5,
+        budget="quick",
+        diagnostics=False,
+    )
+    assert (report.robust_accuracy, report.certified_accuracy, len(report.per_class)) == (
+        0,
+        None,
+        7,
+    )
     assert "not computed" in str(report) and "Own" in report.notes[0]
 
 
 @pytest.mark.usefixtures("one_attack")
 def test_an_encoders_value_range_is_honoured(case):
     model, pixels, labels = case
-    scaled = keras.Sequential([keras.Input((2, 3, 1)), tt.layers.Thermometer(8, value_range=(0, 255)), model.network])
-    assert tt.evaluate(scaled, pixels * 255, labels, epsilon=0.1, **QUICK) == tt.evaluate(*case, epsilon=0.1, **QUICK)
+    scaled = keras.Sequential(
+        [keras.Input((2, 3, 1)), tt.layers.Thermometer(8, value_range=(0, 255)), model.network]
+    )
+    assert tt.evaluate(scaled, pixels * 255, labels, epsilon=0.1, **QUICK) == tt.evaluate(
+        *case, epsilon=0.1, **QUICK
+    )
 
 
 def test_the_judge(case):

@@ -21,7 +21,9 @@ def test_every_table_of_the_paper_is_a_valid_grid():
     for table in grids.TABLES.values():
         for cell in table.cells:
             for scale in ("cpu", "paper"):
-                Config(**{**grids.scale_settings(scale, cell.target.dataset), **cell.target.settings()})
+                Config(
+                    **{**grids.scale_settings(scale, cell.target.dataset), **cell.target.settings()}
+                )
     headline = grids.TABLES["8"].cells[-1]
     assert (headline.target.label, headline.paper) == ("thermometer, adversarial", 79.16)
 
@@ -41,15 +43,24 @@ def test_a_sweep_shards_skips_and_writes_tables(binary, bars_file, tmp_path, mon
     assert rows()[2]["transfer"] >= rows()[2]["worst_case"] >= rows()[2]["proved"]
     assert rows()[0]["paper"] is None  # The paper's figures are not about the user's data.
     status, output = binary(*command)
-    assert (status, output.count("This run is finished")) == (0, 2) and "Worst case over" not in output
+    assert (status, output.count("This run is finished")) == (
+        0,
+        2,
+    ) and "Worst case over" not in output
     with (tmp_path / "s/tables/table_2.csv").open() as file:
-        assert [row["model"] for row in csv.DictReader(file)] == [cell.target.label for cell in cells]
+        assert [row["model"] for row in csv.DictReader(file)] == [
+            cell.target.label for cell in cells
+        ]
     assert "| Target | none, clean | Worst case |" in (tmp_path / "s/tables/table_2.md").read_text()
 
 
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_figure_draws_with_labels(name, run_dir):
-    options = {"epsilon": {"epsilons": [0.1]}, "attack_steps": {"steps": 3}, "church_windows": {"resolution": 5}}
+    options = {
+        "epsilon": {"epsilons": [0.1]},
+        "attack_steps": {"steps": 3},
+        "church_windows": {"resolution": 5},
+    }
     canvas = getattr(figures, name)([run_dir], **options.get(name, {}))
     assert all(axes.lines or axes.images for axes in canvas.axes)
     assert canvas.get_supylabel() or canvas.axes[0].get_ylabel()
@@ -57,5 +68,8 @@ def test_every_figure_draws_with_labels(name, run_dir):
 
 @pytest.mark.parametrize(("suffix", "magic"), [("png", b"PNG"), ("svg", b"<svg"), ("pdf", b"%PDF")])
 def test_plot_writes_each_format(binary, run_dir, tmp_path, suffix, magic):
-    assert binary("plot", "--figure=convergence", f"--model_dirs={run_dir}", f"--output=f.{suffix}")[0] == 0
+    assert (
+        binary("plot", "--figure=convergence", f"--model_dirs={run_dir}", f"--output=f.{suffix}")[0]
+        == 0
+    )
     assert magic in (tmp_path / f"f.{suffix}").read_bytes()[:400]

@@ -93,7 +93,12 @@ def test_ties_waste_no_bucket():
 def test_buckets_stay_unused_only_when_values_run_out():
     encoder = OneHot(8)
     encoder.adapt(np.uint8([[0], [0], [9], [255]]))
-    assert np.argmax(encoder(np.float32([[0], [9 / 255], [1], [7]])), axis=1).tolist() == [0, 1, 2, 2]
+    assert np.argmax(encoder(np.float32([[0], [9 / 255], [1], [7]])), axis=1).tolist() == [
+        0,
+        1,
+        2,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("levels", [1, 257, 2.5])
@@ -126,7 +131,9 @@ def test_keras_files_load_in_a_fresh_process(tmp_path):
     classifier = helpers.model(shape=(4, 4, 3), percentile=True)
     layer = Quantize(5, value_range=(-1, 1))
     layer.adapt(pixels)
-    own = keras.Sequential([keras.Input((4, 4, 3)), layer, keras.layers.Flatten(), keras.layers.Dense(3)])
+    own = keras.Sequential(
+        [keras.Input((4, 4, 3)), layer, keras.layers.Flatten(), keras.layers.Dense(3)]
+    )
     own.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     own.fit(pixels, np.zeros(5), verbose=0)
     classifier.save("a.keras")
@@ -136,7 +143,8 @@ def test_keras_files_load_in_a_fresh_process(tmp_path):
 import thermometer_tf, keras, numpy as np
 io = np.load("io.npz")
 for name in "ab":
-    np.testing.assert_allclose(keras.models.load_model(name + ".keras")(io["x"]), io[name], atol=1e-6)
+    model = keras.models.load_model(name + ".keras")
+    np.testing.assert_allclose(model(io["x"]), io[name], atol=1e-6)
 """
     status, output = helpers.finish(helpers.start("-c", script))
     assert status == 0, output

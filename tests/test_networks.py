@@ -53,7 +53,9 @@ def test_folding_leaves_a_shared_convolution_alone():
     network = keras.Model(inputs, L.Flatten()(L.Add()([L.BatchNormalization()(shared), shared])))
     helpers.shake(network)
     pixels = helpers.images(2)
-    np.testing.assert_allclose(program.freeze(network, tf.float32)(pixels), network(pixels), atol=1e-5)
+    np.testing.assert_allclose(
+        program.freeze(network, tf.float32)(pixels), network(pixels), atol=1e-5
+    )
 
 
 def test_a_model_that_overrides_call_is_not_read_as_its_graph():

@@ -37,12 +37,16 @@ def damage(path):
 
 
 def test_signals_save_and_the_run_resumes_bit_for_bit(bars_file, tmp_path, monkeypatch):
-    config = helpers.settings(bars_file, model="wrn-10-1", dropout=0.3, augment="cifar", average_decay=0.9, epochs=3)
+    config = helpers.settings(
+        bars_file, model="wrn-10-1", dropout=0.3, augment="cifar", average_decay=0.9, epochs=3
+    )
     helpers.fit(config, tmp_path / "whole", checkpoint_steps=99)
     advance = Trainer.advance
     for number in (signal.SIGTERM, signal.SIGINT):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            patch.setattr(Trainer, "advance", lambda *a, n=number: os.kill(os.getpid(), n) or advance(*a))
+            patch.setattr(
+                Trainer, "advance", lambda *a, n=number: os.kill(os.getpid(), n) or advance(*a)
+            )
             helpers.fit(config, tmp_path / "broken", checkpoint_steps=99)
         assert stop.value.code == 128 + number
     assert Checkpoints(tmp_path / "broken").steps() == [2, 4]
@@ -69,7 +73,9 @@ def test_other_settings_or_data_are_refused(copy, bars_file):
         changed.check_continues(epath.Path(copy))
 
 
-@pytest.mark.parametrize("harm", [damage, lambda path: path.write_bytes(b""), lambda path: os.truncate(path, 999)])
+@pytest.mark.parametrize(
+    "harm", [damage, lambda path: path.write_bytes(b""), lambda path: os.truncate(path, 999)]
+)
 def test_a_damaged_checkpoint_falls_back(copy, caplog, harm):
     store = Checkpoints(copy)
     harm(copy / "checkpoints" / "00000040.weights.npz")
@@ -115,7 +121,7 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(bars_file, tmp_path
 
 
 def test_one_writer_and_no_lock_after_a_kill(copy, bars_file):
-    hold = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
+    hold = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(flush=True); input()"
     other = helpers.start("-c", hold, copy / ".lock", stdin=-1)
     other.stdout.readline()
     try:
@@ -132,7 +138,11 @@ def test_a_run_in_a_bucket(bars_file, tmp_path, monkeypatch):
     backend = epath.gpath.backend_lib.os_backend
 
     def local(value):
-        return value.replace("gs://bucket", str(tmp_path / "bucket")) if isinstance(value, str) else value
+        return (
+            value.replace("gs://bucket", str(tmp_path / "bucket"))
+            if isinstance(value, str)
+            else value
+        )
 
     class Bucket:
         def __getattr__(self, name):
@@ -146,7 +156,11 @@ def test_a_run_in_a_bucket(bars_file, tmp_path, monkeypatch):
     assert tt.load_model("gs://bucket/run").class_names == ("0", "1", "2")
     assert (tmp_path / "bucket" / "run" / "run.json").exists() and not (tmp_path / "gs:").exists()
     folder = epath.Path("gs://bucket/run")
-    with sole_writer(folder) as older, sole_writer(folder), pytest.raises(UserError, match="Another job"):
+    with (
+        sole_writer(folder) as older,
+        sole_writer(folder),
+        pytest.raises(UserError, match="Another job"),
+    ):
         older()
 
 

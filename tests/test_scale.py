@@ -24,8 +24,13 @@ from thermometer_tf.runs.checkpoints import Checkpoints
 def workers(binary, *flags):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in (0, 1)]
-    return [helpers.start("-m", f"thermometer_tf.{binary}", *flags, env={"TF_CONFIG": c}) for c in configs]
+    configs = [
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in (0, 1)
+    ]
+    return [
+        helpers.start("-m", f"thermometer_tf.{binary}", *flags, env={"TF_CONFIG": c})
+        for c in configs
+    ]
 
 
 def succeed(processes):
@@ -39,7 +44,9 @@ def succeed(processes):
 
 
 def test_two_logical_devices(bars_file):
-    status, output = helpers.finish(helpers.start(helpers.ROOT / "tests" / "two_replicas.py", bars_file))
+    status, output = helpers.finish(
+        helpers.start(helpers.ROOT / "tests" / "two_replicas.py", bars_file)
+    )
     assert status == 0, output
 
 
@@ -56,10 +63,19 @@ def test_two_workers_train_survive_a_kill_and_evaluate(bars_file, tmp_path):
     finally:
         other.kill()
         other.wait()
-    assert all("Resuming at step" in output for output in succeed(workers("train", *flags, "--model_dir=broken")))
+    assert all(
+        "Resuming at step" in output
+        for output in succeed(workers("train", *flags, "--model_dir=broken"))
+    )
     helpers.assert_same_arrays(store.read().weights, Checkpoints(tmp_path / "whole").read().weights)
 
-    quick = ["--budget=quick", "--nodiagnostics", "--num_examples=7", "--batch_size=4", "--epsilon=0.2"]
+    quick = [
+        "--budget=quick",
+        "--nodiagnostics",
+        "--num_examples=7",
+        "--batch_size=4",
+        "--epsilon=0.2",
+    ]
     outputs = succeed(workers("eval", "--model_dir=broken", "--output=r.json", *quick))
     assert ["Worst case" in output for output in outputs] == [True, False]
     assert json.loads((tmp_path / "r.json").read_text())["examples"] == 7
@@ -68,10 +84,17 @@ def test_two_workers_train_survive_a_kill_and_evaluate(bars_file, tmp_path):
 @pytest.mark.parametrize("name", list(catalog.ATTACKS))
 def test_every_attack_compiles_under_xla_and_agrees(name):
     """XLA draws other random numbers, so both must reach a linear model's one optimum."""
-    model = helpers.model("quantized", (2, 2, 1), layers=lambda: [helpers.L.Flatten(), helpers.L.Dense(2)])
+    model = helpers.model(
+        "quantized", (2, 2, 1), layers=lambda: [helpers.L.Flatten(), helpers.L.Dense(2)]
+    )
     pixels, labels = helpers.images(7, (2, 2, 1)), np.zeros(7, np.int32)
     steps = 400 if name in ("noise", "square") else 30
-    found = [Attacker(model, Runner(jit=jit, batch_size=4))(name, pixels, labels, epsilon=0.06, steps=steps, seed=0) for jit in (False, True)]
+    found = [
+        Attacker(model, Runner(jit=jit, batch_size=4))(
+            name, pixels, labels, epsilon=0.06, steps=steps, seed=0
+        )
+        for jit in (False, True)
+    ]
     assert ball.contains(pixels, found[1], 0.06).all()
     if name != "lspga_paper":
         np.testing.assert_allclose(*(margin(model(images), labels) for images in found), atol=1e-5)
@@ -80,7 +103,9 @@ def test_every_attack_compiles_under_xla_and_agrees(name):
 def test_certificates_compile_under_xla_and_agree():
     model, pixels = helpers.model(), helpers.images(30)
     labels = helpers.predicted(model, pixels).astype(np.int32)
-    plain, compiled = (Prover(model, Runner(jit=jit, batch_size=16))(pixels, labels, 0.05) for jit in (False, True))
+    plain, compiled = (
+        Prover(model, Runner(jit=jit, batch_size=16))(pixels, labels, 0.05) for jit in (False, True)
+    )
     assert plain.any() and plain.tolist() == compiled.tolist()
 
 
@@ -98,7 +123,11 @@ def test_tpu_set_up(tpu):
     runner = helpers.runner(strategy="tpu", tpu="pod", precision="auto")
     assert [call[0] for call in tpu.mock_calls] == ["resolver", "connect", "initialize", "strategy"]
     tpu.resolver.assert_called_once_with(tpu="pod")
-    assert (runner.strategy, runner.dtype, runner.jit) == (tpu.strategy.return_value, tf.bfloat16, True)
+    assert (runner.strategy, runner.dtype, runner.jit) == (
+        tpu.strategy.return_value,
+        tf.bfloat16,
+        True,
+    )
     tpu.resolver.side_effect = ValueError("none")
     with pytest.raises(UserError, match="No TPU"):
         helpers.runner(strategy="tpu")

@@ -20,7 +20,8 @@ for count in (1, 30):
         np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-5)
 assert outputs["class_names"].numpy().tolist() == [b"%d" % c for c in known["logits"].argmax(1)]
 assert serve["class_names"]()["class_names"].numpy().tolist() == [b"0", b"1", b"2"]
-np.testing.assert_array_equal(serve["certify"](images=tf.constant(pixels))["proved"], known["proved"])
+proved = serve["certify"](images=tf.constant(pixels))["proved"]
+np.testing.assert_array_equal(proved, known["proved"])
 for name in ("serving_default", "certify"):
     for bad in (pixels * 255, pixels - 1, pixels * np.nan):
         try:
@@ -71,8 +72,13 @@ def test_predict(run_dir, binary, tmp_path):
     Image.fromarray(images[1, ..., 0]).convert("RGB").resize((16, 16), 0).save("more/b\tc.PNG")
     status, output = binary("predict", f"--model_dir={run_dir}", "--epsilon=0", "a.png", "more")
     assert (status, output) == (0, "a.png\t0\tproved at 0\nmore/b\\tc.PNG\t1\tproved at 0\n")
-    assert "not proved at 1" in binary("predict", f"--model_dir={run_dir}", "--epsilon=1", "a.png")[1]
-    assert "gone.png is not a readable image" in binary("predict", f"--model_dir={run_dir}", "gone.png")[0]
+    assert (
+        "not proved at 1" in binary("predict", f"--model_dir={run_dir}", "--epsilon=1", "a.png")[1]
+    )
+    assert (
+        "gone.png is not a readable image"
+        in binary("predict", f"--model_dir={run_dir}", "gone.png")[0]
+    )
 
 
 def test_a_users_text_stays_text():

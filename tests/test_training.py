@@ -28,12 +28,30 @@ def preset(name):
 
 def test_presets_are_appendix_a():
     def summary(c):
-        return c.model, c.epsilon, c.attack_steps, c.optimizer, c.batch_size, c.dropout, c.weight_decay, c.augment
+        return (
+            c.model,
+            c.epsilon,
+            c.attack_steps,
+            c.optimizer,
+            c.batch_size,
+            c.dropout,
+            c.weight_decay,
+            c.augment,
+        )
 
     assert summary(preset("mnist")) == ("cnn", 0.3, 40, "adam", 50, 0, 0, "none")
     assert summary(preset("cifar10")) == ("wrn-34-4", 0.031, 7, "momentum", 128, 0.3, 5e-4, "cifar")
     assert summary(preset("cifar100")) == summary(preset("cifar10"))
-    assert summary(preset("svhn_cropped")) == ("wrn-16-4", 0.047, 10, "momentum", 128, 0.3, 5e-4, "none")
+    assert summary(preset("svhn_cropped")) == (
+        "wrn-16-4",
+        0.047,
+        10,
+        "momentum",
+        128,
+        0.3,
+        5e-4,
+        "none",
+    )
     assert (preset("cifar10").epochs, preset("svhn_cropped").epochs) == (200, 160)
 
 
@@ -53,7 +71,9 @@ def test_learning_rates(name, rates):
 
 def test_epsilon_ramp():
     config = Config(train_steps=100, epsilon=0.2, epsilon_scale=1.5, epsilon_ramp=0.5)
-    np.testing.assert_allclose([schedules.epsilon(config, step, 1) for step in (24, 49, 99)], [0.15, 0.3, 0.3], rtol=1e-5)
+    np.testing.assert_allclose(
+        [schedules.epsilon(config, step, 1) for step in (24, 49, 99)], [0.15, 0.3, 0.3], rtol=1e-5
+    )
 
 
 def test_every_example_is_used_once_an_epoch():
@@ -72,12 +92,20 @@ def test_steps_match_a_literal_reference(bars_file, optimizer):
     for step, rows in enumerate(schedules.rows(ours.config, 0, 3, len(ours.data)), 1):
         images, labels = ours.data[rows].arrays()
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images)))
+            loss = tf.reduce_mean(
+                tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images))
+            )
             loss += sum(0.25 * tf.reduce_sum(tf.square(w)) for w in weights if w.name == "kernel")
         for i, gradient in enumerate(tf.clip_by_global_norm(tape.gradient(loss, weights), 1.0)[0]):
             first[i] = 0.9 * first[i] + gradient.numpy()
             second[i] = 0.999 * second[i] + 0.001 * gradient.numpy() ** 2
-            adam = 0.1 * first[i] / (np.sqrt(second[i]) + 1e-8) * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)
+            adam = (
+                0.1
+                * first[i]
+                / (np.sqrt(second[i]) + 1e-8)
+                * np.sqrt(1 - 0.999**step)
+                / (1 - 0.9**step)
+            )
             weights[i].assign_sub(0.01 * (adam if optimizer == "adam" else first[i]))
     ours.advance(3)
     for found, expected in zip(ours.model.trainable_weights, weights, strict=True):
@@ -93,7 +121,9 @@ def test_mixed_training_attacks_half_of_the_batch():
 
 @pytest.mark.parametrize("model", ["ibp-4", "wrn-10-1"])
 def test_at_zero_epsilon_the_certified_loss_is_the_clean_batchs(bars_file, model):
-    ours = trainer(bars_file, training="certified", model=model, clean_weight=0.0, interval_weight=0.5)
+    ours = trainer(
+        bars_file, training="certified", model=model, clean_weight=0.0, interval_weight=0.5
+    )
     images, labels = ours.data[:12].arrays()
     pixels = ours.model.encoder.to_unit(images)
     clean = losses.cross_entropy(ours.model(pixels, training=True), labels)
@@ -103,12 +133,22 @@ def test_at_zero_epsilon_the_certified_loss_is_the_clean_batchs(bars_file, model
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_certified_training_proves_an_easy_task(bars_file, precision):
-    ours = trainer(bars_file, {"precision": precision}, training="certified", model="ibp-4", epochs=19, average_decay=0.8)
+    ours = trainer(
+        bars_file,
+        {"precision": precision},
+        training="certified",
+        model="ibp-4",
+        epochs=19,
+        average_decay=0.8,
+    )
     for _ in range(3):
         ours.advance(32)
     checkpoint = ours.checkpoint([])
     assert not np.array_equal(checkpoint.weights["conv1/kernel"], checkpoint.state["conv1/kernel"])
-    assert tt.certify(ours.published, *helpers.bars(30, seed=5), epsilon=0.1, tighten=False).mean() > 0.9
+    assert (
+        tt.certify(ours.published, *helpers.bars(30, seed=5), epsilon=0.1, tighten=False).mean()
+        > 0.9
+    )
 
 
 def test_percentile_buckets_are_fitted_and_saved(bars_file):
@@ -127,14 +167,23 @@ def test_adversarial_training_learns_and_draws_its_curves(run_dir):
 
 
 def test_validation_uses_a_working_attack_whatever_training_does(bars_file, tmp_path):
-    helpers.fit(helpers.settings(bars_file, attack="lspga_paper", epsilon=0.45, epochs=12), tmp_path / "run", checkpoint_steps=99)
+    helpers.fit(
+        helpers.settings(bars_file, attack="lspga_paper", epsilon=0.45, epochs=12),
+        tmp_path / "run",
+        checkpoint_steps=99,
+    )
     (entry,) = Checkpoints(tmp_path / "run").read().history
     assert (entry["clean_accuracy"], entry["attacked_accuracy"]) == (1, 0)
 
 
 @pytest.mark.parametrize("training", ["clean", "adversarial", "mixed", "certified"])
 def test_every_objective_compiles_under_xla_and_agrees(bars_file, training):
-    options = {"training": training, "optimizer": "momentum", "interval_weight": 0.5, "attack": "fgsm"}
+    options = {
+        "training": training,
+        "optimizer": "momentum",
+        "interval_weight": 0.5,
+        "attack": "fgsm",
+    }
     results = []
     for xla in ("off", "on"):
         ours = trainer(bars_file, {"xla": xla}, model="ibp-2", **options)

@@ -1,4 +1,4 @@
-"""Checks on two logical CPU devices. They must be set up before TensorFlow starts, in a new process."""
+"""Checks on two logical CPU devices. They must be set up first, so in a new process."""
 
 import sys
 
@@ -41,17 +41,24 @@ def main(dataset):
     with pytest.raises(UserError, match="multiple of the 2 replicas"):
         trained(two, batch_size=7)
 
-    compiled = trained(Runner(strategy, jit=True), model="ibp-2", dropout=0.2, augment="cifar", average_decay=0.5)
+    compiled = trained(
+        Runner(strategy, jit=True), model="ibp-2", dropout=0.2, augment="cifar", average_decay=0.5
+    )
     for weight in compiled.model.weights + compiled.published.weights:
         np.testing.assert_array_equal(*strategy.experimental_local_results(weight.value))
 
     images, labels = helpers.bars(7)
     settings = Evaluation(epsilon=(0.02,), budget="quick", diagnostics=False)
-    reports = [Evaluator(t.published, t.runner, settings)([(images, labels)], 7)[0] for t in (single, double)]
+    reports = [
+        Evaluator(t.published, t.runner, settings)([(images, labels)], 7)[0]
+        for t in (single, double)
+    ]
     assert reports[0].examples == 7 and reports[0].per_class == reports[1].per_class
 
     same = np.full((2, 8, 8, 1), 0.5, np.float32)
-    starts = Attacker(double.published, two)("lspga_paper", same, np.int32([0, 0]), epsilon=0.3, steps=1, seed=0)
+    starts = Attacker(double.published, two)(
+        "lspga_paper", same, np.int32([0, 0]), epsilon=0.3, steps=1, seed=0
+    )
     assert (starts[0] != starts[1]).any()
     with strategy.scope():
         dropout = ReplicaDropout(0.5)

@@ -97,7 +97,7 @@ def _parse(
         expanded = values.read_flags_from_files(argv[1:])
     except UnicodeDecodeError as error:
         raise UserError("A --flagfile is not UTF-8 text: save it as UTF-8.") from error
-    # Windows editors start a UTF-8 file with a byte-order mark, which absl leaves on its first line.
+    # Windows editors start a UTF-8 file with a byte-order mark, which absl leaves in place.
     lines = [line.removeprefix("\ufeff") for line in expanded if not line.startswith("\ufeff#")]
     words = values([argv[0], *filter(None, lines)])[1:]
     given = {}

@@ -39,14 +39,9 @@ def run(
     """Runs the named attack. docs/attacks.md lists each one's default `steps` and its options."""
     attacker = _attacker(model)
     pixels, labels = check_examples(attacker.model, images, labels)
-    settings = {
-        "epsilon": check_epsilon(epsilon),
-        "steps": steps,
-        "restarts": restarts,
-        "seed": seed,
-    }
+    options |= {"steps": steps, "restarts": restarts, "seed": seed}
     with full_precision(attacker.model):
-        found = attacker(name, pixels, labels, **settings, **options)
+        found = attacker(name, pixels, labels, epsilon=check_epsilon(epsilon), **options)
     return attacker.model.encoder.from_unit(found).reshape(np.shape(images))
 
 

@@ -31,7 +31,7 @@ def pgd(
 def bpda(
     problem: Problem, steps: tf.Tensor | int, seed: tf.Tensor, *, keep_best: bool = True
 ) -> tf.Tensor:
-    """Steps that shrink from epsilon to nothing, so that pixels can cross buckets and then settle."""
+    """Steps that shrink from epsilon to nothing, so that pixels cross buckets and then settle."""
     space = Space(problem, losses.log_odds)
 
     def update(pixels: tf.Tensor, feedback: Feedback) -> tf.Tensor:

@@ -17,7 +17,7 @@ _INTERIOR_SHARE = 0.3
 def square(
     problem: Problem, steps: tf.Tensor | int, seed: tf.Tensor, *, keep_best: bool = True
 ) -> tf.Tensor:
-    """From vertical stripes, repaints one random square a step, and keeps it if the margin rises."""
+    """From vertical stripes, repaints one random square a step, kept if the margin rises."""
     del keep_best
     space = natural_space(problem, losses.margin)
     batch = tf.shape(problem.pixels)[0]

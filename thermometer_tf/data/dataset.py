@@ -125,7 +125,7 @@ def spool(chunks: Iterable[np.ndarray], source: str) -> np.ndarray:
     if isinstance(store, io.BytesIO):
         return np.frombuffer(store.getbuffer(), first.dtype).reshape(shape)
     store.flush()
-    return np.memmap(store, first.dtype, "r", shape=shape)  # type: ignore[call-overload]
+    return np.memmap(store, first.dtype, "r", shape=shape)
 
 
 def _fixed_order(count: int) -> np.ndarray:

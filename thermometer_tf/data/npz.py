@@ -5,6 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 from etils import epath
@@ -28,20 +29,13 @@ def open_npz(path: epath.Path, size: tuple[int, ...] | None) -> Dataset:
         )
     labels = {split: _labels(path, f"y_{split}") for split in ("train", "test")}
     classes = np.unique(labels["train"])
-    if classes.dtype.kind == "i":
-        if classes[0] < 0 or classes[-1] != len(classes) - 1:
-            absent = (
-                classes[0]
-                if classes[0] < 0
-                else np.flatnonzero(classes != np.arange(len(classes)))[0]
-            )
-            cause = (
-                f"has the label {absent}" if classes[0] < 0 else f"has no example of class {absent}"
-            )
-            raise UserError(
-                f"{path}: y_train {cause} (its labels span {classes[0]} to {classes[-1]}): number "
-                "the classes from 0 without gaps, or store the labels as strings."
-            )
+    if classes.dtype.kind == "i" and (classes[0], classes[-1]) != (0, len(classes) - 1):
+        absent = np.argmax(classes != np.arange(len(classes)))
+        cause = f"the label {classes[0]}" if classes[0] < 0 else f"no example of class {absent}"
+        raise UserError(
+            f"{path}: y_train has {cause} (its labels span {classes[0]} to {classes[-1]}): number "
+            "the classes from 0 without gaps, or store the labels as strings."
+        )
     if unknown := sorted(set(labels["test"].tolist()) - set(classes.tolist())):
         raise UserError(f"{path}: y_test has the class {unknown[0]!r}, which y_train lacks.")
 
@@ -74,8 +68,8 @@ def read_chunks(path: epath.Path, key: str) -> Iterator[np.ndarray]:
             row_bytes = math.prod(shape[1:]) * dtype.itemsize
             rows = shape[0] if fortran_order else max(1, _CHUNK_BYTES // row_bytes)
             while data := file.read(rows * row_bytes):
-                order = "F" if fortran_order else "C"
-                yield np.frombuffer(data, dtype).reshape((-1, *shape[1:]), order=order)  # type: ignore[call-overload]
+                order: Literal["F", "C"] = "F" if fortran_order else "C"
+                yield np.frombuffer(data, dtype).reshape((-1, *shape[1:]), order=order)
 
 
 @contextlib.contextmanager
@@ -113,11 +107,13 @@ def _images(
         images = chunk[..., None] if chunk.ndim == 3 else chunk
         if images.ndim != 4 or images.dtype.kind not in "buif":
             raise UserError(
-                f"{source} must be numbers of shape [N, H, W] or [N, H, W, C], but each row is {chunk.dtype} {chunk.shape[1:]}."
+                f"{source} must be numbers of shape [N, H, W] or [N, H, W, C], "
+                f"but each row is {chunk.dtype} {chunk.shape[1:]}."
             )
         if chunk.ndim == 4 and images.shape[1] in (1, 3, 4) and images.shape[3] > 4:
             raise UserError(
-                f"{source} has images of shape {images.shape[1:]}, which looks channels first: save x.transpose(0, 2, 3, 1)."
+                f"{source} has images of shape {images.shape[1:]}, which looks channels first: "
+                "save x.transpose(0, 2, 3, 1)."
             )
         check_size((*(size or images.shape[1:3]), images.shape[3]), source)
         low, high, whole = images.min(), images.max(), images.dtype.kind in "ui"
@@ -130,11 +126,13 @@ def _images(
                 else "divide by the brightest possible value, such as 255"
             )
             raise UserError(
-                f"{source} has {images.dtype} values from {low:g} to {high:g}, but must hold integers in 0-255 or floats in [0, 1]: {fix}."
+                f"{source} has {images.dtype} values from {low:g} to {high:g}, "
+                f"but must hold integers in 0-255 or floats in [0, 1]: {fix}."
             )
         binary = binary and whole and high <= 1
         yield pictures.resize(images.astype(np.uint8 if whole else np.float32), size)
     if binary:
         raise UserError(
-            f"{source} holds only the integers 0 and 1, which as grey levels are both black: multiply by 255, or save floats."
+            f"{source} holds only the integers 0 and 1, which as grey levels are both black: "
+            "multiply by 255, or save floats."
         )

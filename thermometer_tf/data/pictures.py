@@ -36,7 +36,7 @@ def decode(path: epath.Path) -> np.ndarray:
 
 def to_grey(images: np.ndarray) -> np.ndarray:
     """Returns the luma of uint8 [..., 3] images as [..., 1]. Grey ones keep their values."""
-    return np.rint(images @ np.float32([[0.299], [0.587], [0.114]])).astype(np.uint8)
+    return np.rint(images @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
 
 
 def resize(images: np.ndarray, size: tuple[int, ...] | None) -> np.ndarray:

@@ -17,7 +17,10 @@ def open_tfds(name: str, data_dir: str | None, size: tuple[int, ...] | None) -> 
     builder = _prepare(name, data_dir)
     info = builder.info
     keys = info.supervised_keys or ("image", "label")
-    image, label = (info.features[key] if isinstance(key, str) and key in info.features else None for key in keys[:2])
+    image, label = (
+        info.features[key] if isinstance(key, str) and key in info.features else None
+        for key in keys[:2]
+    )
     if not isinstance(image, tfds.features.Image) or not isinstance(
         label, tfds.features.ClassLabel
     ):

@@ -30,7 +30,8 @@ def as_batches(images: Any, labels: Any) -> tuple[Batches, int | None]:
         spec = images.element_spec
         if labels is not None or not isinstance(spec, tuple) or len(spec) != 2:
             raise UserError(
-                "A dataset must yield (images, labels), with no labels argument: load it with as_supervised=True."
+                "A dataset must yield (images, labels), with no labels argument: "
+                "load it with as_supervised=True."
             )
         ranks = spec[0].shape.rank, spec[1].shape.rank
         if (
@@ -43,7 +44,8 @@ def as_batches(images: Any, labels: Any) -> tuple[Batches, int | None]:
         return images.as_numpy_iterator(), None
     if labels is None or len(images) != len(labels):
         raise UserError(
-            f"{len(images)} images need {len(images)} labels, got {0 if labels is None else len(labels)}."
+            f"{len(images)} images need {len(images)} labels, "
+            f"got {0 if labels is None else len(labels)}."
         )
     starts = range(0, len(images), _READ)
     return ((images[i : i + _READ], labels[i : i + _READ]) for i in starts), len(images)
@@ -81,7 +83,8 @@ class AdversarialFile(contextlib.ExitStack):
         }
         for name, array in arrays.items():
             if name not in self._parts:
-                self._parts[name] = self.enter_context(tempfile.TemporaryFile()), array[:0]
+                file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._parts[name] = file, array[:0]
             self._parts[name][0].write(array.tobytes())
             self._parts[name][0].flush()
 

@@ -92,7 +92,10 @@ class RunEvaluator:
         scores = {entry["step"]: entry["score"] for entry in newest.history}
         for other, name in ((self._store.best(newest.history), "best"), (newest.step, "newest")):
             if other in scores and step in scores and scores[other] > scores[step]:
-                yield f"Step {other} validated better ({scores[other]:.1%} against {scores[step]:.1%}): use --checkpoint={name}."
+                yield (
+                    f"Step {other} validated better ({scores[other]:.1%} against "
+                    f"{scores[step]:.1%}): use --checkpoint={name}."
+                )
                 return
 
 

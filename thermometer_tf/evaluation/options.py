@@ -12,7 +12,8 @@ class Evaluation(Options):
 
     epsilon: tuple[float, ...] = option(
         (),
-        "One radius or several, with commas, each a decimal or a fraction such as 8/255. Default: the run's own.",
+        "One radius or several, with commas, each a decimal or a fraction such as 8/255. Default: "
+        "the run's own.",
         parse=listed(fraction),
         within=(0, 1),
         hint=EPSILON_HINT,
@@ -30,7 +31,8 @@ class Evaluation(Options):
     )
     attack_steps: int | None = option(
         None,
-        "Steps for the iterative ones among --attacks, and for transfer. Default: each attack's own; for lspga_paper, the paper's.",
+        "Steps for the iterative ones among --attacks, and for transfer. Default: "
+        "each attack's own; for lspga_paper, the paper's.",
         parse=int,
         within=at_least(1),
     )
@@ -50,7 +52,8 @@ class Evaluation(Options):
     )
     work_dir: str | None = option(
         None,
-        "Keeps finished work here until the end, so that the same command resumes. Default: ~/.cache/thermometer_tf.",
+        "Keeps finished work here until the end, so that the same command resumes. Default: "
+        "~/.cache/thermometer_tf.",
         parse=str,
     )
 

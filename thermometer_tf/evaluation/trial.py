@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Trial:
                 )
                 targets = np.argsort(-wrong, axis=1, kind="stable")[:, one.rank]
             seed = derive_seed(self.bench.seed, self.index, attempt)
-            settings = {"steps": one.steps, "targets": targets, "exact": one.exact}
+            settings: dict[str, Any] = {"steps": one.steps, "targets": targets, "exact": one.exact}
             found = (attacker or self.bench.attacker)(
                 one.attack, pixels, labels, epsilon=radius, seed=seed, **settings
             )

@@ -64,7 +64,10 @@ def church_windows(
     for subject, row in zip(subjects, grid, strict=True):
         random = np.random.default_rng(0)
         for axes, image, label, found in zip(row, *subject.attacked(num_examples), strict=False):
-            across, up = _unit(found - image), random.choice(np.float32([-1, 1]), image.shape)
+            across, up = (
+                _unit(found - image),
+                random.choice(np.array([-1, 1], np.float32), image.shape),
+            )
             up = _unit(up - across * np.sum(up * across) / (np.sum(across**2) or 1))
             classes = np.array(
                 [

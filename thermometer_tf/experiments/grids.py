@@ -30,7 +30,7 @@ class Model:
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """A model under a white-box attack, or under one made on `source`, and the paper's percentage."""
+    """A model under a white-box attack, or one made on `source`, and the paper's percentage."""
 
     target: Model
     paper: float | None = None

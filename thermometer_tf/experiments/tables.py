@@ -31,7 +31,7 @@ _COLUMNS = {
 
 
 def row(cell: Cell, report: Report | None, transfer: dict[str, Any] | None) -> Row:
-    """What has not been measured is None. `interval` is the transfer's, or else the worst case's."""
+    """What is not measured is None. `interval` is the transfer's, or else the worst case's."""
     measured: dict[str, Any] = dict.fromkeys(
         ("clean", "fgsm", "paper_attack", "worst_case", "proved")
     )

@@ -130,7 +130,7 @@ def lower(layer: Any, shape: tuple[Any, ...], statistics: Statistics) -> list[Op
     if kind is layers.Add:
         return [_ADD]
     if kind is layers.MaxPooling2D:
-        # oneDNN takes over the gradient of this form, and not of Keras's: a third off a CNN's attack.
+        # oneDNN takes over the gradient of this form, not of Keras's: a third off an attack.
         window = {
             "ksize": layer.pool_size,
             "strides": layer.strides,

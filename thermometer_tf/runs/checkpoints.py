@@ -23,7 +23,7 @@ from thermometer_tf.runs.files import Arrays
 _LOG = logging.getLogger(__name__)
 _HISTORY = "history.json"
 
-#: One entry a validation: step, seconds, loss, the accuracies, and `score`, the one the run aims at.
+#: One entry a validation: step, seconds, loss, the accuracies, and `score`, the run's aim.
 History = list[dict[str, float]]
 
 
@@ -80,7 +80,8 @@ class Checkpoints:
             return self.read(self.best(newest.history) or newest.step)
         if not str(which).isdecimal() or int(str(which)) not in self.steps():
             raise UserError(
-                f"{self.folder} has no checkpoint {which}: use newest, best or one of {self.steps()}."
+                f"{self.folder} has no checkpoint {which}: use newest, "
+                f"best or one of {self.steps()}."
             )
         weights = files.read_arrays(self._path(int(str(which)), "weights"))
         history = json.loads(str(weights.pop(_HISTORY)))

@@ -114,7 +114,8 @@ class Config(Options):
     )
     interval_weight: float = option(
         1.0,
-        "Certified training: the share of interval bounds in the logits; the rest come from an attack.",
+        "Certified training: the share of interval bounds in the logits; "
+        "the rest come from an attack.",
         within=(0, 1),
     )
     clean_weight: float = option(

@@ -38,13 +38,15 @@ class Run:
         path = epath.Path(model_dir) / _DESCRIPTION
         if not path.exists():
             raise UserError(
-                f"{model_dir} holds no run and no checkpoint: pass the --model_dir that train printed."
+                f"{model_dir} holds no run and no checkpoint: "
+                "pass the --model_dir that train printed."
             )
         try:
             stored = json.loads(path.read_bytes())
             if (version := stored["format_version"]) != FORMAT_VERSION:
                 raise UserError(
-                    f"it has format {version}, and this release reads {FORMAT_VERSION}: upgrade thermometer_tf"
+                    f"it has format {version}, and this release reads {FORMAT_VERSION}: "
+                    "upgrade thermometer_tf"
                 )
             return cls(
                 Config(**stored["config"]),
@@ -66,7 +68,8 @@ class Run:
         if not (model_dir / _DESCRIPTION).exists():
             if (model_dir / "checkpoints").exists():
                 raise UserError(
-                    f"{model_dir} holds checkpoints but no {_DESCRIPTION}: choose another --model_dir."
+                    f"{model_dir} holds checkpoints but no {_DESCRIPTION}: "
+                    "choose another --model_dir."
                 )
             return
         earlier = Run.read(model_dir)
@@ -80,7 +83,8 @@ class Run:
         changes = [f"--{k} was {was[k]} and is now {v}" for k, v in now.items() if was[k] != v]
         if changes or not same_data:
             raise UserError(
-                f"{model_dir} holds another run ({'; '.join(changes) or 'the training data has changed'}): "
+                f"{model_dir} holds another run "
+                f"({'; '.join(changes) or 'the training data has changed'}): "
                 "restore that, or choose another --model_dir."
             )
 

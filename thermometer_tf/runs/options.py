@@ -19,7 +19,8 @@ class Hardware(Options):
     tpu: str = option("local", "With --strategy=tpu: the TPU's name or address.")
     precision: str = option(
         "auto",
-        "The type for training and for attacks' searches. auto is bfloat16 where it is native. Verdicts and certificates are always float32.",
+        "The type for training and for attacks' searches. auto is bfloat16 where it is native. "
+        "Verdicts and certificates are always float32.",
         choices=("auto", "float32", "bfloat16"),
     )
     xla: str = option(
@@ -39,7 +40,8 @@ class Storage(Options):
     )
     checkpoint_steps: int | None = option(
         None,
-        "Validates and saves after this many steps. Default: each epoch, and at most 50 times a run.",
+        "Validates and saves after this many steps. Default: each epoch, "
+        "and at most 50 times a run.",
         parse=int,
         within=at_least(1),
     )

@@ -34,11 +34,13 @@ def export_model(
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         if not (target / "saved_model.pb").exists():
             raise UserError(
-                f"{export_dir} holds something that is not a SavedModel: choose another --export_dir."
+                f"{export_dir} holds something that is not a SavedModel: "
+                "choose another --export_dir."
             )
         if not overwrite:
             raise UserError(
-                f"{export_dir} already holds a model: choose another --export_dir, or add --overwrite."
+                f"{export_dir} already holds a model: choose another --export_dir, "
+                "or add --overwrite."
             )
     module = tf.Module()
     module.weights = [variable.value for variable in classifier.variables]

@@ -53,7 +53,8 @@ def train(settings: dict[str, Any], storage: Storage, runner: Runner) -> epath.P
         start = Checkpoints(model_dir).resume()
         if not runner.agrees(start.step if start else 0):
             raise UserError(
-                f"The workers see different checkpoints: {model_dir} must be on storage that they share."
+                "The workers see different checkpoints: "
+                f"{model_dir} must be on storage that they share."
             )
         if start and start.step >= total:
             _LOG.info(

@@ -98,7 +98,8 @@ class Loop:
         if (seconds := step_seconds * (self.total - self.trainer.step)) > HOUR:
             _LOG.warning(
                 "This run will take about %s here. For a cheaper one, add --model=wrn-10-1 "
-                "--attack_steps=2 --epochs=5 --schedule=cosine, or use a flagfile from launch/cpu/.",
+                "--attack_steps=2 --epochs=5 --schedule=cosine, "
+                "or use a flagfile from launch/cpu/.",
                 duration(seconds),
             )
 
@@ -138,7 +139,7 @@ class Loop:
 
 @contextlib.contextmanager
 def _catch_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second Ctrl-C stops at once."""
+    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second Ctrl-C exits."""
     caught: list[int] = []
 
     def note(number: int, frame: object) -> None:

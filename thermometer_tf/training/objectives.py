@@ -29,7 +29,7 @@ class Objective:
         self._attack = catalog.find(name, model.encoder).run
         given = {"step_size": config.attack_step_size, "anneal": config.attack_anneal}
         self._options: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
-        # Scoring every iterate costs LS-PGA a second pass, and only DGA, which oscillates, needs it.
+        # Scoring every iterate costs LS-PGA a second pass. Only DGA, which oscillates, needs it.
         self._options["keep_best"] = name == "dga"
 
     def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:

@@ -70,7 +70,7 @@ class Trainer:
         rows = schedules.rows(self.config, self.step, count, len(self.data))
         # Every call gets one shape, so that a short call does not trace again.
         images, labels = self.data[np.resize(rows, (self.call_steps, rows.shape[1]))].arrays()
-        votes = np.tile(np.float32(signals), self.runner.strategy.num_replicas_in_sync)
+        votes = np.tile(np.array(signals, np.float32), self.runner.strategy.num_replicas_in_sync)
         spread = self.runner.spread
         batches = spread(images, axis=1), spread(labels, axis=1), spread(votes)
         loss, agreed = self._steps(*batches, tf.constant(self.step), tf.constant(count))
