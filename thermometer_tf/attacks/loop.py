@@ -78,15 +78,20 @@ def ascend(
         relax: gives the point at which the gradient is taken, if that is not the candidate's own.
     """
 
-    def body(step: tf.Tensor, carried: tuple[Any, Any]) -> tuple[Any, Any]:
-        state, best = carried
-        hard = candidate(state)
-        point = relax(state, step) if relax else space.point(hard)
+    # Inlined in a loop, oneDNN's rewrite meets these operations in no fixed order, and at random
+    # leaves max pooling's gradient to a kernel that is 15 times slower.
+    @tf.function(autograph=False, experimental_attributes={"_noinline": True})
+    def differentiate(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(point)
             logits = space.logits(point)
             loss = space.loss(logits)
-        gradient = tape.gradient(loss, point, unconnected_gradients="zero")
+        return logits, loss, tape.gradient(loss, point, unconnected_gradients="zero")
+
+    def body(step: tf.Tensor, carried: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, best = carried
+        hard = candidate(state)
+        logits, loss, gradient = differentiate(relax(state, step) if relax else space.point(hard))
         if keep_best:
             best = best.offer(space, hard, None if relax else logits)
         if space.problem.observer:

@@ -1,6 +1,7 @@
 """Runs a per-batch function over arrays of any length, on every replica."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,10 +63,12 @@ class Runner:
                 scalars = {**scalars, "seed": replica_seed(scalars["seed"])}
             return compiled(*batch, **scalars)
 
-        @tf.function(autograph=False, reduce_retracing=True)
-        def step(batch: Sequence[Any], scalars: dict[str, tf.Tensor]) -> Any:
+        def on_all(batch: Sequence[Any], scalars: dict[str, tf.Tensor]) -> Any:
             results = strategy.run(on_replica, (batch, scalars))
             return tf.nest.map_structure(lambda part: strategy.gather(part, axis=0), results)
+
+        # TensorFlow counts traces by code object, and would warn of every caller's as one's.
+        step = tf.function(functools.partial(on_all), autograph=False, reduce_retracing=True)
 
         def call(*arrays: np.ndarray, **scalars: Any) -> Any:
             fitting = max(1, min(_BATCH, _BATCH_ELEMENTS // (arrays[0][0].size * depth)))
