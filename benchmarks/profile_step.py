@@ -33,7 +33,12 @@ def main(arguments: cli.Arguments) -> None:
     for plane in trace.planes:
         for event in (event for line in plane.lines for event in line.events):
             name, _, kind = plane.event_metadata[event.metadata_id].name.rpartition(":")
-            if name and not name.endswith(":") and " " not in name and "PartitionedCall" not in kind:
+            if (
+                name
+                and not name.endswith(":")
+                and " " not in name
+                and "PartitionedCall" not in kind
+            ):
                 spent[kind] += event.duration_ps
     for kind, picoseconds in spent.most_common(14):
         print(

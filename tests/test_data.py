@@ -187,6 +187,8 @@ def test_another_sets_classes_are_matched_by_name(tmp_path):
 
 def test_tfds_through_its_real_builder(tmp_path):
     def splits(self, manager):
+        self.info.features["label"].names = ["airplane", *"bcdefghij"]
+
         def examples(count):
             for index in range(count):
                 yield (

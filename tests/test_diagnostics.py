@@ -83,6 +83,7 @@ def test_a_model_built_to_trip_it(names, model):
     assert names <= warnings(model())
 
 
-def test_a_trained_thermometer_model_passes(run_dir):
-    report = tt.evaluate(tt.load_model(run_dir), *helpers.bars(30, seed=2), epsilon=0.1)
-    assert all(d.passed for d in report.diagnostics)
+def test_a_trained_thermometer_model_passes(bars_file):
+    run = helpers.fit(helpers.settings(bars_file, model="cnn-16", learning_rate=2e-3), "run")
+    report = tt.evaluate(tt.load_model(run), *helpers.bars(30, seed=2), epsilon=0.1)
+    assert report.diagnostics and not [d.message for d in report.diagnostics if not d.passed]

@@ -41,12 +41,17 @@ def test_signals_save_and_the_run_resumes_bit_for_bit(bars_file, tmp_path, monke
         bars_file, model="wrn-10-1", dropout=0.3, augment="cifar", average_decay=0.9, epochs=3
     )
     helpers.fit(config, tmp_path / "whole", checkpoint_steps=99)
-    advance = Trainer.advance
+    advance, pending = Trainer.advance, []
+
+    def interrupted(*arguments):
+        if pending:
+            os.kill(os.getpid(), pending.pop())
+        return advance(*arguments)
+
+    monkeypatch.setattr(Trainer, "advance", interrupted)
     for number in (signal.SIGTERM, signal.SIGINT):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            patch.setattr(
-                Trainer, "advance", lambda *a, n=number: os.kill(os.getpid(), n) or advance(*a)
-            )
+        pending.append(number)
+        with pytest.raises(SystemExit) as stop:
             helpers.fit(config, tmp_path / "broken", checkpoint_steps=99)
         assert stop.value.code == 128 + number
     assert Checkpoints(tmp_path / "broken").steps() == [2, 4]

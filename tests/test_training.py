@@ -183,6 +183,7 @@ def test_every_objective_compiles_under_xla_and_agrees(bars_file, training):
         "optimizer": "momentum",
         "interval_weight": 0.5,
         "attack": "fgsm",
+        "learning_rate": 1e-3,
     }
     results = []
     for xla in ("off", "on"):
@@ -191,7 +192,7 @@ def test_every_objective_compiles_under_xla_and_agrees(bars_file, training):
         ours.advance(2)
         results.append(snapshot(named_weights(ours.model)))
     for name, expected in results[0].items():
-        np.testing.assert_allclose(results[1][name], expected, atol=2e-3, err_msg=name)
+        np.testing.assert_allclose(results[1][name], expected, atol=2e-4, err_msg=name)
 
 
 def test_the_folder_name_follows_the_settings_but_not_the_length():

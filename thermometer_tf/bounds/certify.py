@@ -47,7 +47,7 @@ class Prover:
     def __call__(self, pixels: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
         """Returns one bool an image. Each round takes every open image's worst class."""
         slack = self._intervals(pixels, labels, epsilon=np.float32(epsilon))
-        logits = self._logits(pixels)
+        logits = np.nan_to_num(self._logits(pixels).astype(np.float64), posinf=0, neginf=0)
         clean = logits[np.arange(len(labels)), labels, None] - logits
         alive = clean.min(axis=1) >= 0
         while len(rows := np.flatnonzero(alive & (slack <= 0).any(axis=1))):

@@ -1,7 +1,7 @@
 """Which attacks run, in what order and for how long."""
 
 import dataclasses
-from collections.abc import Iterator
+from typing import Any
 
 from thermometer_tf.layers.encoders import Encoder
 
@@ -14,6 +14,7 @@ class Pass:
         row: the report's row, which several passes may share.
         rank: aims at each image's likeliest wrong class (0), its second (1), and so on.
         exact: searches in float32, whatever the precision.
+        follow_up: runs only if the pass before it broke an image that all earlier ones missed.
     """
 
     row: str
@@ -21,26 +22,29 @@ class Pass:
     steps: int
     rank: int | None = None
     exact: bool = False
+    follow_up: bool = False
 
     @property
     def cost(self) -> int:
-        """Passes through the network for each image."""
-        return self.steps * {"square": 1, "noise": 1, "lspga": 3}.get(self.attack, 2)
+        """Passes through the network that each surviving image is sure to take."""
+        each = {"square": 1, "noise": 1, "lspga": 3}.get(self.attack, 2)
+        return 0 if self.follow_up else self.steps * each
 
 
 @dataclasses.dataclass(frozen=True)
 class _Budget:
     length: float  # Multiplies each gradient attack's steps.
     rounds: int  # Repeats them from new starts.
-    restarts: int
     targets: int
     queries: int
+    follow_ups: bool = True
 
 
+_MOST_FOLLOW_UPS = 4
 _BUDGETS = {
-    "quick": _Budget(length=0.5, rounds=1, restarts=1, targets=2, queries=100),
-    "default": _Budget(length=1, rounds=1, restarts=2, targets=9, queries=1000),
-    "thorough": _Budget(length=2.5, rounds=4, restarts=2, targets=9, queries=10000),
+    "quick": _Budget(length=0.5, rounds=1, targets=2, queries=100, follow_ups=False),
+    "default": _Budget(length=1, rounds=1, targets=9, queries=500),
+    "thorough": _Budget(length=2.5, rounds=4, targets=9, queries=5000),
 }
 
 
@@ -48,25 +52,26 @@ def plan(encoder: Encoder, classes: int, budget: str) -> list[Pass]:
     """Returns the passes for an encoder, cheapest first."""
     effort = _BUDGETS[budget]
 
-    def passes(attack: str, steps: int, count: int = 1) -> Iterator[Pass]:
-        for _ in range(count * effort.rounds):
-            yield Pass(attack, attack, round(steps * effort.length))
+    def passes(attack: str, steps: int, **options: Any) -> list[Pass]:
+        one = Pass(attack, attack, round(steps * effort.length))
+        return [dataclasses.replace(one, **options)] * effort.rounds
 
-    def main(attack: str) -> Iterator[Pass]:
-        *first, last = passes(attack, 100, effort.restarts)
-        yield from first
-        yield dataclasses.replace(last, exact=True)
-
-    def targeted(attack: str, steps: int) -> Iterator[Pass]:
+    def main(attack: str, targeted_steps: int) -> list[Pass]:
+        """Restarts for as long as that pays, then aims at each likely wrong class."""
+        stages = [*passes(attack, 100), *passes(attack, 50, exact=True)]
+        stages += passes(attack, 100, follow_up=True) * _MOST_FOLLOW_UPS
         for rank in range(min(effort.targets, classes - 1)):
-            for one in passes(attack, steps):
-                yield dataclasses.replace(one, row=f"{attack}_targeted", rank=rank)
+            stages += passes(attack, targeted_steps, row=f"{attack}_targeted", rank=rank)
+        return stages
 
     stages: list[Pass] = []
     if encoder.discrete:
-        stages += [*passes("lspga", 20), *passes("dga", 10), *passes("bpda", 30)]
-        stages += [*main("bucket"), *targeted("bucket", 50)]
+        stages += [*passes("dga", 5), *passes("lspga", 20), *passes("bpda", 30)]
+        stages += main("bucket", 30)
     # Where a pixel stays one number, the network is an ordinary one, and gets AutoAttack's attacks.
     if encoder.depth == 1:
-        stages += [*main("apgd"), *targeted("apgd", 100)]
-    return [*stages, Pass("square", "square", effort.queries, exact=True)]
+        stages += main("apgd", 100)
+    # If random search breaks what gradients could not, they are masked, and it gets far longer.
+    square = Pass("square", "square", effort.queries, exact=True)
+    stages += [square, dataclasses.replace(square, steps=10 * square.steps, follow_up=True)]
+    return [one for one in stages if effort.follow_ups or not one.follow_up]

@@ -29,12 +29,7 @@ class ReplicaDropout(layers.Dropout):
 
 
 def build_network(
-    name: str,
-    encoder: Encoder,
-    image_shape: tuple[int, ...],
-    classes: int,
-    *,
-    dropout: float = 0.0,
+    name: str, encoder: Encoder, image_shape: tuple[int, ...], classes: int, *, dropout: float = 0.0
 ) -> keras.Model:
     """Returns a network from the encoder's codes to float32 logits, in the global dtype policy."""
     inputs = keras.Input(
