@@ -149,11 +149,11 @@ TABLES = {
 #: Appendix B's share of extra parameters at 16 levels, in percent.
 PAPER_PARAMETERS = {"mnist": 0.03, "cifar10": 0.08, "cifar100": 0.08, "svhn_cropped": 2.3}
 
-_CPU = {"optimizer": "adam", "schedule": "cosine", "epsilon_ramp": 0.15, "validation_examples": 500}
+_CPU = {"optimizer": "adam", "schedule": "cosine", "epsilon_ramp": 0.15}
 _CPU_COLOUR = {
     **_CPU,
     "model": "wrn-10-1",
-    "epochs": 1,
+    "epochs": 2,
     "batch_size": 64,
     "learning_rate": 5e-3,
     "attack_steps": 2,
@@ -161,7 +161,7 @@ _CPU_COLOUR = {
     "dropout": 0.0,
     "weight_decay": 0.0,
 }
-_CPU_GREY = {**_CPU, "model": "cnn-16", "epochs": 2, "learning_rate": 2e-3, "attack_steps": 8}
+_CPU_GREY = {**_CPU, "model": "cnn-16", "epochs": 1, "learning_rate": 2e-3, "attack_steps": 8}
 
 
 def scale_settings(scale: str, dataset: str) -> dict[str, Any]:
