@@ -66,7 +66,8 @@ def plan(encoder: Encoder, classes: int, budget: str) -> list[Pass]:
 
     stages: list[Pass] = []
     if encoder.discrete:
-        stages += [*passes("dga", 5), *passes("lspga", 20), *passes("bpda", 30)]
+        stages += passes("bucket", 6, row="bucket_short")
+        stages += [*passes("dga", 10), *passes("lspga", 20), *passes("bpda", 30)]
         stages += main("bucket", 30)
     # Where a pixel stays one number, the network is an ordinary one, and gets AutoAttack's attacks.
     if encoder.depth == 1:

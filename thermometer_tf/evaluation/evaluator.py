@@ -171,12 +171,7 @@ class Evaluator:
         proved = ~everyone
         if self._prover:
             proved = masks["certified_accuracy"] = self._prove(self._prover, trial)
-        paid = False
-        for attempt, one in enumerate(passes, 1):
-            if paid or not one.follow_up:
-                standing = trial.robust.sum()
-                trial.attack(one, trial.robust & ~proved, attempt=attempt)
-                paid = trial.robust.sum() < standing
+        for one in trial.survive(passes, proved):
             masks[ENSEMBLE + one.row] = trial.robust.copy()
             advance(one)
         for one in self._named:

@@ -1,7 +1,7 @@
 """One chunk of images under attack: who is still standing, and what broke the others."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,16 @@ class Trial:
             if radius <= self.epsilon:
                 self._record(verdict)
         return survivors
+
+    def survive(self, passes: list[Pass], proved: np.ndarray) -> Iterator[Pass]:
+        """Runs each pass on the images that are neither broken nor proved, and then yields it."""
+        paid = False
+        for attempt, one in enumerate(passes, 1):
+            if paid or not one.follow_up:
+                standing = self.robust.sum()
+                self.attack(one, self.robust & ~proved, attempt=attempt)
+                paid = self.robust.sum() < standing
+            yield one
 
     def rescore(self, proposals: np.ndarray) -> np.ndarray:
         """Judges a proposal for every image, and returns the mask of those that survive."""

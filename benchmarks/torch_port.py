@@ -1,0 +1,69 @@
+"""One of our Keras networks, with its weights, as a PyTorch module on [B, C, H, W] input."""
+
+from typing import Any
+
+import keras
+import torch
+from keras import layers
+from torch import nn
+
+from thermometer_tf.models import program
+
+
+class Ported(nn.Module):
+    """Pads evenly, as PyTorch networks do, so its outputs match Keras's only at stride 1."""
+
+    def __init__(self, network: keras.Model) -> None:
+        super().__init__()
+        self.parts, self.sources = nn.ModuleList(), []
+
+        def visit(layer: keras.Layer, inputs: list[int], shape: tuple[Any, ...]) -> int:
+            self.parts.append(_port(layer, shape))
+            self.sources.append(inputs)
+            return len(self.parts)
+
+        program.walk(network, 0, visit)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        values = {0: x.contiguous(memory_format=torch.channels_last)}
+        for index, (part, (first, *others)) in enumerate(
+            zip(self.parts, self.sources, strict=True)
+        ):
+            values[index + 1] = part(sum((values[i] for i in others), values[first]))
+            needed = {index + 1, *(i for later in self.sources[index + 1 :] for i in later)}
+            values = {i: value for i, value in values.items() if i in needed}
+        return values[len(self.parts)]
+
+
+class _FlattenChannelsLast(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def _port(layer: keras.Layer, shape: tuple[Any, ...]) -> nn.Module:
+    weights = [torch.tensor(weight) for weight in layer.get_weights()]
+    if isinstance(layer, layers.Conv2D):
+        size = layer.kernel_size[0]
+        part = nn.Conv2d(
+            shape[-1], layer.filters, size, layer.strides, size // 2, bias=layer.use_bias
+        )
+        weights[0] = weights[0].permute(3, 2, 0, 1)
+    elif isinstance(layer, layers.Dense):
+        part, weights[0] = nn.Linear(shape[-1], layer.units), weights[0].T
+    elif isinstance(layer, layers.BatchNormalization):
+        part = nn.BatchNorm2d(shape[-1])
+    elif isinstance(layer, layers.Dropout):
+        return nn.Dropout(layer.rate)
+    else:
+        return {
+            layers.ReLU: nn.ReLU(),
+            layers.MaxPooling2D: nn.MaxPool2d(2),
+            layers.Flatten: _FlattenChannelsLast(),
+            layers.GlobalAveragePooling2D: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+            layers.Add: nn.Identity(),
+        }[type(layer)]
+    for ours, theirs in zip(weights, part.state_dict().values(), strict=False):
+        theirs.copy_(ours)
+    relu = getattr(layer, "activation", None) is keras.activations.relu
+    return nn.Sequential(part, nn.ReLU()) if relu else part
