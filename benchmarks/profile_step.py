@@ -1,6 +1,7 @@
 """Where a training step's time goes, by kind of operation. Takes the flags of `train`."""
 
 import collections
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -32,14 +33,9 @@ def main(arguments: cli.Arguments) -> None:
     spent: collections.Counter[str] = collections.Counter()
     for plane in trace.planes:
         for event in (event for line in plane.lines for event in line.events):
-            name, _, kind = plane.event_metadata[event.metadata_id].name.rpartition(":")
-            if (
-                name
-                and not name.endswith(":")
-                and " " not in name
-                and "PartitionedCall" not in kind
-            ):
-                spent[kind] += event.duration_ps
+            label = plane.event_metadata[event.metadata_id].name
+            if match := re.fullmatch(r"[\w/]+:(?!\w*Call)(\w+)", label):
+                spent[match[1]] += event.duration_ps
     for kind, picoseconds in spent.most_common(14):
         print(
             f"{picoseconds / spent.total():6.1%} {picoseconds / trainer.call_steps / 1e9:8.1f} ms  "

@@ -131,16 +131,16 @@ def test_at_zero_epsilon_the_certified_loss_is_the_clean_batchs(bars_file, model
     np.testing.assert_allclose(found, 2 * np.log1p(clean / 2), atol=5e-3)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_certified_training_proves_an_easy_task(bars_file, precision):
+def test_certified_training_is_float32_and_proves_an_easy_task(bars_file):
     ours = trainer(
         bars_file,
-        {"precision": precision},
+        {"precision": "bfloat16"},
         training="certified",
         model="ibp-4",
         epochs=19,
         average_decay=0.8,
     )
+    assert ours.model.network.layers[1].compute_dtype == "float32"
     for _ in range(3):
         ours.advance(32)
     checkpoint = ours.checkpoint([])

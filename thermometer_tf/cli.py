@@ -49,16 +49,12 @@ def run(
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
-    fields = [field for kind in kinds for field in dataclasses.fields(kind)]
     try:
-        values = _define(fields, preset)
         if {"--help", "-h", "--helpfull", "--helpshort"} & set(sys.argv):
-            print(f"{usage}\n{values.module_help(__name__).partition(':')[2]}\n")
+            print(f"{usage}\n{_define(kinds, preset).module_help(__name__).partition(':')[2]}\n")
             print("  --flagfile: reads flags from a file, one a line. Later flags win.")
             sys.exit(0)
-        arguments = _parse(values, fields, sys.argv)
-        for kind in kinds:
-            arguments.make(kind)
+        arguments = parse(sys.argv[1:], *kinds)
         if missing := [name for name in required if not arguments.given.get(name)]:
             raise UserError(f"--{missing[0]} is required: see --help.")
         if arguments.words and not takes_words:
@@ -75,9 +71,13 @@ def run(
     sys.exit(0)
 
 
-def _define(fields: list[dataclasses.Field[Any]], preset: Collection[str]) -> flags.FlagValues:
+def _fields(kinds: Sequence[type[Options]]) -> list[dataclasses.Field[Any]]:
+    return [field for kind in kinds for field in dataclasses.fields(kind)]
+
+
+def _define(kinds: Sequence[type[Options]], preset: Collection[str] = ()) -> flags.FlagValues:
     values = flags.FlagValues()
-    for field in fields:
+    for field in _fields(kinds):
         text = field.metadata["help"]
         if field.metadata["choices"]:
             text += f" From: {', '.join(field.metadata['choices'])}."
@@ -90,22 +90,25 @@ def _define(fields: list[dataclasses.Field[Any]], preset: Collection[str]) -> fl
     return values
 
 
-def _parse(
-    values: flags.FlagValues, fields: list[dataclasses.Field[Any]], argv: list[str]
-) -> Arguments:
+def parse(argv: Sequence[str], *kinds: type[Options]) -> Arguments:
+    """Reads a command line, with its flagfiles, and checks each value."""
+    values = _define(kinds)
     try:
-        expanded = values.read_flags_from_files(argv[1:])
+        expanded = values.read_flags_from_files(argv)
     except UnicodeDecodeError as error:
         raise UserError("A --flagfile is not UTF-8 text: save it as UTF-8.") from error
     # Windows editors start a UTF-8 file with a byte-order mark, which absl leaves in place.
     lines = [line.removeprefix("\ufeff") for line in expanded if not line.startswith("\ufeff#")]
-    words = values([argv[0], *filter(None, lines)])[1:]
+    words = values(["", *filter(None, lines)])[1:]
     given = {}
-    for field in fields:
+    for field in _fields(kinds):
         if (text := values[field.name].value) is not None:
             try:
                 given[field.name] = field.metadata["parse"](text)
             except (ValueError, ZeroDivisionError, OverflowError) as error:
                 message = f"Cannot read --{field.name}={text}. {field.metadata['help']}"
                 raise UserError(message) from error
-    return Arguments(given, words)
+    arguments = Arguments(given, words)
+    for kind in kinds:
+        arguments.make(kind)
+    return arguments

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import tensorflow as tf
 
@@ -28,9 +27,9 @@ class Box:
             boxes = [self, *(other.box() for other in others)]
             return Box(op(*(box.lower for box in boxes)), op(*(box.upper for box in boxes)))
         # The halves go on the kernel, which is usually smaller than the batch.
-        half, dtype = op.kernel / 2, op.kernel.dtype
+        half = op.kernel / 2
         centre = ops.Affine(op.product, half, op.bias)(self.upper + self.lower)
-        radius = op.product(tf.cast(self.upper - self.lower, dtype), tf.abs(half))
+        radius = op.product(self.upper - self.lower, tf.abs(half))
         return Box(centre - radius, centre + radius)
 
     def minimum(self, coefficients: tf.Tensor) -> tf.Tensor:
@@ -43,7 +42,6 @@ class Codes:
     """Exactly the codes that a batch can reach, as an image or flattened."""
 
     reach: Reach
-    dtype: Any = tf.float32
     flat: bool = False
 
     def box(self) -> Box:
@@ -51,7 +49,7 @@ class Codes:
         encoder = self.reach.encoder
         codebook = tf.broadcast_to(encoder.codebook(), self._table_shape)
         ends = [
-            tf.cast(merge_channels(encoder.look_up(table, self.reach.range_id)), self.dtype)
+            merge_channels(encoder.look_up(table, self.reach.range_id))
             for table in self.reach.extremes(codebook)
         ]
         return Box(*(map(ops.FLATTEN, ends) if self.flat else ends))
@@ -74,17 +72,17 @@ class Codes:
         """
         channels, _, depth = self._table_shape
         *taps, inputs, outputs = op.kernel.shape
-        kernel = tf.reshape(tf.cast(op.kernel, tf.float32), [-1, channels, depth, outputs])
+        kernel = tf.reshape(op.kernel, [-1, channels, depth, outputs])
         codebook = tf.broadcast_to(self.reach.encoder.codebook(), self._table_shape)
         table = tf.einsum("ckd,tcdo->ckto", codebook, kernel)
         extremes = self.reach.extremes(tf.reshape(table, [*table.shape[:2], -1]))
         ranges = extremes[0].shape[1]
-        one_hot = merge_channels(tf.gather(tf.eye(ranges, dtype=self.dtype), self.reach.range_id))
+        one_hot = merge_channels(tf.gather(tf.eye(ranges), self.reach.range_id))
 
         def end(extreme: tf.Tensor) -> tf.Tensor:
             by_tap = tf.transpose(tf.reshape(extreme, [channels * ranges, -1, outputs]), [1, 0, 2])
             kernel = tf.reshape(by_tap, [*taps, inputs // depth * ranges, outputs])
-            layer = ops.Affine(op.product, tf.cast(kernel, op.kernel.dtype), op.bias)
+            layer = ops.Affine(op.product, kernel, op.bias)
             return layer(ops.FLATTEN(one_hot) if self.flat else one_hot)
 
         return Box(*map(end, extremes))
@@ -98,12 +96,10 @@ class Codes:
 Region = Box | Codes
 
 
-def input_region(
-    encoder: Encoder, pixels: tf.Tensor, epsilon: tf.Tensor | float, dtype: Any = tf.float32
-) -> Region:
+def input_region(encoder: Encoder, pixels: tf.Tensor, epsilon: tf.Tensor | float) -> Region:
     """Returns a region that holds the code of every image in the closed ball."""
     interval = ball.outer(pixels, epsilon)
-    return Codes(Reach(encoder, interval), dtype) if encoder.discrete else Box(*interval)
+    return Codes(Reach(encoder, interval)) if encoder.discrete else Box(*interval)
 
 
 def propagate(program: Program, region: Region) -> list[Region]:
@@ -117,7 +113,7 @@ def margins(program: Program, regions: list[Region], labels: tf.Tensor) -> tf.Te
     features = regions[program[-1].inputs[0]].box() if program else None
     if isinstance(last, ops.Affine) and last.product is ops.dense and features is not None:
         # Bounding the differences of the last layer's rows is tighter than subtracting its bounds.
-        lower, upper = (tf.cast(end, tf.float32) for end in (features.lower, features.upper))
+        lower, upper = features.lower, features.upper
         centre = last((upper + lower) / 2)
         rows = tf.gather(tf.transpose(last.kernel), labels)[:, :, None] - last.kernel
         radius = tf.einsum("bf,bfk->bk", (upper - lower) / 2, tf.abs(rows))

@@ -20,7 +20,7 @@ class Hardware(Options):
     precision: str = option(
         "auto",
         "The type for training and for attacks' searches. auto is bfloat16 where it is native. "
-        "Verdicts and certificates are always float32.",
+        "Verdicts, certificates and certified training are always float32.",
         choices=("auto", "float32", "bfloat16"),
     )
     xla: str = option(

@@ -69,7 +69,7 @@ def train(settings: dict[str, Any], storage: Storage, runner: Runner) -> epath.P
         )
         _LOG.info(
             "%d images of shape %s in %d classes; %d steps in %s on %d replica(s).",
-            *(len(data), run.image_shape, len(run.class_names), total, runner.dtype.name),
+            *(len(data), run.image_shape, len(run.class_names), total, trainer.runner.dtype.name),
             runner.strategy.num_replicas_in_sync,
         )
         if start:

@@ -14,6 +14,7 @@ from etils import epath
 
 from thermometer_tf.data.dataset import Split
 from thermometer_tf.errors import UserError
+from thermometer_tf.models.names import parse_model
 from thermometer_tf.progress import HOUR, duration, progress_bar
 from thermometer_tf.runs.checkpoints import Checkpoint, Checkpoints, History
 from thermometer_tf.runs.options import Storage
@@ -23,6 +24,7 @@ from thermometer_tf.training.validation import Validator
 _LOG = logging.getLogger(__name__)
 _SAVE_SECONDS = 600
 _MOST_VALIDATIONS = 50
+_SMALL_MODELS = {"cnn": "cnn-16", "ibp": "ibp-16", "wrn": "wrn-10-1"}
 
 
 class Loop:
@@ -97,10 +99,11 @@ class Loop:
     def _forecast(self, step_seconds: float) -> None:
         if (seconds := step_seconds * (self.total - self.trainer.step)) > HOUR:
             _LOG.warning(
-                "This run will take about %s here. For a cheaper one, add --model=wrn-10-1 "
-                "--attack_steps=2 --epochs=5 --schedule=cosine, "
+                "This run will take about %s here. For a cheaper one, add --model=%s "
+                "--attack_steps=2 --epochs=2 --schedule=cosine, "
                 "or use a flagfile from launch/cpu/.",
                 duration(seconds),
+                _SMALL_MODELS[parse_model(self.trainer.config.model)[0]],
             )
 
     def _check_finite(self, *values: float | np.ndarray) -> None:

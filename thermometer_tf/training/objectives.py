@@ -20,6 +20,8 @@ class Objective:
 
     #: The validation accuracy by which checkpoints are ranked.
     aim = "clean_accuracy"
+    #: Whether it trains in float32 whatever the precision.
+    exact = False
 
     def __init__(self, model: Classifier, config: Config) -> None:
         self.model, self.config = model, config
@@ -70,6 +72,9 @@ class Certified(Objective):
     """
 
     aim = "certified_accuracy"
+    # Batch norm hides a layer's mean from the loss. In bfloat16 that mean drifts until rounding
+    # swamps the signal, and a run collapses after some thousands of steps.
+    exact = True
 
     def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
         return self.attack(problem, seed) if self.config.interval_weight < 1 else problem.pixels
@@ -81,14 +86,12 @@ class Certified(Objective):
         def visit(layer: Any, inputs: list[tf.Tensor], shape: tuple[Any, ...]) -> tf.Tensor:
             if isinstance(layer, keras.layers.BatchNormalization):
                 axes = list(range(len(shape) - 1))
-                statistics[layer] = keras.ops.moments(tf.cast(inputs[0], tf.float32), axes)
+                statistics[layer] = keras.ops.moments(inputs[0], axes)
             return layer(inputs if len(inputs) > 1 else inputs[0], training=True)
 
         clean = program.walk(self.model.network, encoder(problem.pixels), visit)
-        steps = program.cast(
-            program.fold(program.lower(self.model.network, statistics)), problem.dtype
-        )
-        region = intervals.input_region(encoder, problem.pixels, problem.epsilon, problem.dtype)
+        steps = program.fold(program.lower(self.model.network, statistics))
+        region = intervals.input_region(encoder, problem.pixels, problem.epsilon)
         logits = -intervals.margins(steps, intervals.propagate(steps, region), labels)
         if config.interval_weight < 1:
             attacked = program.call(steps, encoder(examples))

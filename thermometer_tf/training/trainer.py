@@ -1,5 +1,6 @@
 """A run's variables, and the compiled steps that update them."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -36,6 +37,8 @@ class Trainer:
     def __init__(
         self, run: Run, data: Split, runner: Runner, start: Checkpoint | None = None
     ) -> None:
+        if OBJECTIVES[run.config.training].exact:
+            runner = dataclasses.replace(runner, dtype=tf.float32)
         self.config, self.data, self.runner = run.config, data, runner
         if run.config.batch_size % (replicas := runner.strategy.num_replicas_in_sync):
             raise UserError(

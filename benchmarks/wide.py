@@ -1,0 +1,71 @@
+"""Each feature's milliseconds on inputs that nothing was tuned to, one change at a time.
+
+python -m benchmarks.wide
+
+The base is cnn-16 on 2,000 random 28x28 images in 10 classes, at 16 levels and epsilon 0.1.
+"""
+
+import tempfile
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import thermometer_tf as tt
+from benchmarks.common import header, row, timed, warm_seconds
+from thermometer_tf.runs.hardware import make_runner
+from thermometer_tf.runs.options import Hardware
+from thermometer_tf.training.job import prepare
+from thermometer_tf.training.trainer import Trainer
+
+_CHANGES: dict[str, dict[str, Any]] = {
+    "Base": {},
+    "2 levels": {"levels": 2},
+    "64 levels": {"levels": 64},
+    "256 levels": {"levels": 256},
+    "One-hot": {"encoding": "one_hot"},
+    "Percentile": {"buckets": "percentile"},
+    "Batch 1": {"batch_size": 1},
+    "Batch 512": {"batch_size": 512},
+    "96x96": {"side": 96},
+    "100 classes": {"classes": 100},
+    "20,000 images": {"count": 20000},
+}
+
+
+def measure(
+    folder: str, side: int = 28, classes: int = 10, count: int = 2000, **settings: Any
+) -> list[float]:
+    images = np.random.default_rng(0).integers(0, 256, (count, side, side, 1), np.uint8)
+    labels, path = np.arange(count) % classes, f"{folder}/data.npz"
+    np.savez(path, x_train=images, y_train=labels, x_test=images[:9], y_test=labels[:9])
+    base = {"dataset": path, "model": "cnn-16", "epsilon": 0.1, "batch_size": 32}
+    (run, data, _), reading = timed(prepare, {**base, **settings}, None)
+    trainer = Trainer(run, data, make_runner(Hardware()))
+    model, size = trainer.published, run.config.batch_size
+    batch = model, images[:size], labels[:size]
+    seconds = [
+        reading,
+        warm_seconds(trainer.advance, 1),
+        warm_seconds(tt.attacks.bucket, *batch, epsilon=0.1, steps=5),
+        warm_seconds(tt.attacks.square, *batch, epsilon=0.1, steps=5),
+        warm_seconds(tt.certify, *batch, epsilon=0.1, tighten=False),
+        timed(tt.export_model, model, f"{folder}/exported")[1],
+    ]
+    loaded = tf.saved_model.load(f"{folder}/exported")
+    serve = loaded.signatures["serving_uint8"]
+    return seconds + [warm_seconds(serve, images=tf.constant(images[:n])) for n in (1, 256)]
+
+
+def main() -> None:
+    features = "Read", "Train step", "`bucket`", "`square`", "`certify`", "Export"
+    header("Input", *features, "Serve 1", "Serve 256")
+    for name, change in _CHANGES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            row(name, *(f"{1e3 * s:.{int(s < 0.01)}f}" for s in measure(folder, **change)))
+        keras.utils.clear_session()
+
+
+if __name__ == "__main__":
+    main()
