@@ -17,7 +17,8 @@ from etils import epath
 import thermometer_tf as tt
 from thermometer_tf.errors import UserError
 from thermometer_tf.runs import files
-from thermometer_tf.runs.checkpoints import Checkpoint, Checkpoints
+from thermometer_tf.runs.checkpoints import Checkpoint, Checkpoints, named_weights
+from thermometer_tf.runs.config import Config
 from thermometer_tf.runs.directory import Run, sole_writer
 from thermometer_tf.training.trainer import Trainer
 
@@ -197,3 +198,14 @@ def test_format_1_opens(tmp_path):
     resumed = shutil.copytree(folder / "run", tmp_path / "run")
     helpers.fit({**run.config.identity(), "train_steps": run.total_steps + 1}, resumed)
     assert Checkpoints(resumed).resume().step == run.total_steps + 1
+
+
+def test_a_wide_resnets_weight_names_are_part_of_the_format():
+    run = Run(Config(model="wrn-10-1"), (8, 8, 3), ("a", "b"), "", 1)
+    blocks = {
+        f"group{group}_block0_{part}"
+        for group in range(3)
+        for part in ("norm1", "conv1", "norm2", "conv2", "shortcut")
+    }
+    stored = {name.split("/")[0] for name in named_weights(run.build())}
+    assert stored == {"encoder", "stem", "norm", "logits", *blocks} - {"group0_block0_shortcut"}

@@ -1,0 +1,23 @@
+import re
+
+import helpers
+import keras
+import pytest
+
+PAGES = [*helpers.ROOT.glob("*.md"), *helpers.ROOT.glob("docs/*.md")]
+
+
+def test_the_python_page_runs():
+    keras.utils.set_random_seed(0)
+    page = (helpers.ROOT / "docs" / "python.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["from_art"].shape == names["from_foolbox"].shape == names["images"].shape
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_links_and_flagfiles_exist(page):
+    text = page.read_text()
+    links = [page.parent / link for link in re.findall(r"\]\(([^):#]+)[#)]", text)]
+    flagfiles = [helpers.ROOT / name for name in re.findall(r"launch/[\w/]+\.(?:flags|sh)", text)]
+    assert not [path for path in links + flagfiles if not path.exists()]
