@@ -185,7 +185,8 @@ def test_reach_agrees_with_a_dense_reference(seed):
 
     weights = np.exp(gains) / np.exp(gains).sum(axis=-1, keepdims=True)
     mixed = np.einsum("...ck,ckd->...cd", weights, codebook).reshape(3, 2, 3, -1)
-    np.testing.assert_allclose(reach.mix(reach.softmax(reach.gains(gradient))), mixed, atol=1e-5)
+    by_slot = tf.nn.softmax(reach.gains(gradient) + reach.mask, axis=0)
+    np.testing.assert_allclose(reach.mix(by_slot), mixed, atol=1e-5)
 
     realised = reach.pixels(best)
     np.testing.assert_array_equal(encoder.bucket(realised), best)

@@ -96,7 +96,9 @@ def parse(argv: Sequence[str], *kinds: type[Options]) -> Arguments:
     try:
         expanded = values.read_flags_from_files(argv)
     except UnicodeDecodeError as error:
-        raise UserError("A --flagfile is not UTF-8 text: save it as UTF-8.") from error
+        raise UserError(
+            "Cannot decode a --flagfile: save it as UTF-8, and use a UTF-8 locale."
+        ) from error
     # Windows editors start a UTF-8 file with a byte-order mark, which absl leaves in place.
     lines = [line.removeprefix("\ufeff") for line in expanded if not line.startswith("\ufeff#")]
     words = values(["", *filter(None, lines)])[1:]

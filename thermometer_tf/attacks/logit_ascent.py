@@ -38,19 +38,25 @@ def lspga(
         return tf.minimum(rate ** tf.cast(step, tf.float32), 1e6)
 
     def relax(logits: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        return reach.mix(reach.softmax(logits * sharpness(step)))
+        return reach.mix(_softmax(logits * sharpness(step)))
 
     def update(logits: tf.Tensor, feedback: Feedback) -> tf.Tensor:
         # The softmax's gradient is p * (gain - E[gain]) / T. Its sign needs only the bracket, which
         # stays non-zero when p underflows.
-        weights = reach.softmax(logits * sharpness(feedback.step))
+        weights = _softmax(logits * sharpness(feedback.step))
         gains = reach.gains(feedback.gradient)
         advantage = gains - tf.reduce_sum(weights * gains, axis=0)
         if use_sign:
             return logits + size * tf.sign(advantage)
         return logits + size * sharpness(feedback.step) * weights * advantage
 
-    start = tf.random.stateless_normal(tf.shape(reach.mask), seed)
+    start = tf.random.stateless_normal(tf.shape(reach.mask), seed) + reach.mask
     return ascend(
         space, steps, start, update, keep_best=keep_best, candidate=reach.best, relax=relax
     )
+
+
+def _softmax(scores: tf.Tensor) -> tf.Tensor:
+    """Over the first axis, for which `tf.nn.softmax` would transpose twice."""
+    weights = tf.exp(scores - tf.reduce_max(scores, axis=0))
+    return weights * (1 / tf.reduce_sum(weights, axis=0))

@@ -51,12 +51,6 @@ class Reach:
         # NaN scores pick any slot.
         return tf.clip_by_value(self._unflatten(bucket), self.low, self.high)
 
-    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        """Returns [slots, N] probabilities, zero on the buckets that are out of reach."""
-        scores += self.mask
-        weights = tf.exp(scores - tf.reduce_max(scores, axis=0))
-        return weights * (1 / tf.reduce_sum(weights, axis=0))
-
     def mix(self, weights: tf.Tensor) -> tf.Tensor:
         """Returns the [B, H, W, C * depth] code that blends buckets by [slots, N] weights."""
         if self._laps > 1:

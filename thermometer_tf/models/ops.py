@@ -36,9 +36,12 @@ class Affine:
         y = self.product(tf.cast(x, self.kernel.dtype), self.kernel)
         return y if self.bias is None else tf.nn.bias_add(y, self.bias)
 
-    def cast(self, dtype: Any) -> "Affine":
-        bias = None if self.bias is None else tf.cast(self.bias, dtype)
-        return Affine(self.product, tf.cast(self.kernel, dtype), bias)
+    def frozen(self, dtype: Any) -> "Affine":
+        """Returns the operation in that type, to be differentiated by its input alone."""
+        kernel, product = tf.cast(self.kernel, dtype), self.product
+        if product is dense and kernel.dtype == tf.float32:
+            product = functools.partial(_dense_with_transpose, tf.transpose(kernel))
+        return Affine(product, kernel, None if self.bias is None else tf.cast(self.bias, dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +80,11 @@ _LINEAR = (
 
 def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return tf.matmul(x, kernel) if x.shape.rank == 2 else tf.tensordot(x, kernel, axes=1)
+
+
+def _dense_with_transpose(transposed: tf.Tensor, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """oneDNN's float32 product is four times slower when it has to transpose a large kernel."""
+    return tf.custom_gradient(lambda x: (dense(x, kernel), lambda dy: dense(dy, transposed)))(x)
 
 
 def scale(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

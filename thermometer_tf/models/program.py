@@ -96,10 +96,10 @@ def fold(program: Program) -> Program:
     return folded
 
 
-def cast(program: Program, dtype: Any) -> Program:
+def _frozen(program: Program, dtype: Any) -> Program:
     """Casts the weights. The last step stays in float32: margins are differences of its outputs."""
     body = [
-        Step(step.op.cast(dtype), step.inputs) if isinstance(step.op, ops.Affine) else step
+        Step(step.op.frozen(dtype), step.inputs) if isinstance(step.op, ops.Affine) else step
         for step in program[:-1]
     ]
     return body + program[-1:]
@@ -124,7 +124,7 @@ def freeze(network: keras.Model, dtype: Any) -> Callable[[tf.Tensor], tf.Tensor]
     Keras runs it.
     """
     try:
-        program = cast(fold(lower(network)), dtype)
+        program = _frozen(fold(lower(network)), dtype)
     except ops.UnsupportedLayerError:
         return functools.partial(_keras_logits, network)
     return lambda code: call(program, tf.cast(code, dtype))

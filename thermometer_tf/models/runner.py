@@ -22,12 +22,15 @@ class Runner:
         dtype: the type in which attacks search and training runs. Verdicts are always float32.
         jit: whether to compile with XLA. Around a convolution's loop on a CPU it is 20x slower.
         batch_size: the global batch for evaluation; None picks one from the size of the code.
+        lanes: a training attack runs on this many parts of its batch at once. On a CPU, one part's
+            convolutions then fill the cores that another's small operations leave idle.
     """
 
     strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
     dtype: tf.DType = tf.float32
     jit: bool = False
     batch_size: int | None = None
+    lanes: int = 1
 
     @property
     def is_chief(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import tensorflow as tf
 from etils import epath
@@ -17,7 +18,9 @@ def make_runner(hardware: Hardware, batch_size: int | None = None) -> Runner:
     tpu = hardware.strategy == "tpu"
     accelerated = tpu or bool(tf.config.get_visible_devices("GPU"))
     jit = hardware.xla == "on" or (hardware.xla == "auto" and accelerated)
-    return Runner(strategy, pick_dtype(hardware.precision, tpu=tpu), jit, batch_size)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    lanes = 1 if accelerated or jit or cores == 1 else 2
+    return Runner(strategy, pick_dtype(hardware.precision, tpu=tpu), jit, batch_size, lanes)
 
 
 def pick_dtype(precision: str, *, tpu: bool = False) -> tf.DType:

@@ -23,8 +23,8 @@ class Objective:
     #: Whether it trains in float32 whatever the precision.
     exact = False
 
-    def __init__(self, model: Classifier, config: Config) -> None:
-        self.model, self.config = model, config
+    def __init__(self, model: Classifier, config: Config, lanes: int = 1) -> None:
+        self.model, self.config, self._lanes = model, config, lanes
         name = config.attack
         if name == "auto":
             name = "lspga" if model.encoder.discrete else "pgd"
@@ -42,7 +42,23 @@ class Objective:
         return cross_entropy(self.model(examples, training=True), problem.labels)
 
     def attack(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
-        return self._attack(problem, self.config.attack_steps, seed, **self._options)
+        def run(part: Problem, seed: tf.Tensor) -> tf.Tensor:
+            return self._attack(part, self.config.attack_steps, seed, **self._options)
+
+        lanes, shape = self._lanes, problem.pixels.shape
+        if lanes == 1 or shape[0] % lanes:
+            return run(problem, seed)
+        found = tf.map_fn(
+            lambda lane: run(dataclasses.replace(problem, pixels=lane[0], labels=lane[1]), lane[2]),
+            (
+                tf.reshape(problem.pixels, [lanes, -1, *shape[1:]]),
+                tf.reshape(problem.labels, [lanes, -1]),
+                tf.random.split(seed, lanes),
+            ),
+            fn_output_signature=tf.float32,
+            parallel_iterations=lanes,
+        )
+        return tf.reshape(found, shape)
 
 
 class Adversarial(Objective):

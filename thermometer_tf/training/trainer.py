@@ -51,7 +51,7 @@ class Trainer:
             self._weights = named_weights(self.model)
             self._trainable = {k: weight for k, weight in self._weights.items() if weight.trainable}
             self._optimizer = Optimizer(run.config.optimizer, self._trainable)
-        self.objective = OBJECTIVES[run.config.training](self.model, run.config)
+        self.objective = OBJECTIVES[run.config.training](self.model, run.config, runner.lanes)
         self.step = start.step if start else 0
         if start and start.state:
             restore(self._state(), start.state)
