@@ -9,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from thermometer_tf import attacks
 from thermometer_tf.attacks.catalog import strongest
@@ -33,7 +34,7 @@ COLOURS = [
     "#AA4499",
 ]
 _STYLE: Any = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
