@@ -76,6 +76,12 @@ def test_epsilon_ramp():
     )
 
 
+def test_the_ramp_starts_clean_with_percentile_buckets():
+    config = Config(buckets="percentile", train_steps=100, epsilon_ramp=0.4)
+    found = [schedules.epsilon(config, step, 1) for step in (0, 19, 29, 39, 99)]
+    np.testing.assert_allclose(found, [0, 0, 0.15, 0.3, 0.3], atol=1e-6)
+
+
 def test_every_example_is_used_once_an_epoch():
     rows = schedules.rows(Config(batch_size=4), 0, 7, 7).reshape(4, 7)
     assert np.sort(rows).tolist() == [list(range(7))] * 4
@@ -127,8 +133,18 @@ def test_at_zero_epsilon_the_certified_loss_is_the_clean_batchs(bars_file, model
     images, labels = ours.data[:12].arrays()
     pixels = ours.model.encoder.to_unit(images)
     clean = losses.cross_entropy(ours.model(pixels, training=True), labels)
-    found = ours.objective.loss(Problem(ours.model, pixels, labels, 0.0), pixels)
+    found = ours.objective.loss(Problem(ours.model, pixels, labels, 0.0), pixels, 0.0)
     np.testing.assert_allclose(found, 2 * np.log1p(clean / 2), atol=5e-3)
+
+
+def test_the_final_clean_weight_takes_over_late(bars_file):
+    ours = trainer(bars_file, training="certified", model="ibp-4", final_clean_weight=1.0)
+    images, labels = ours.data[:12].arrays()
+    problem = Problem(ours.model, ours.model.encoder.to_unit(images), labels, 0.2)
+    clean = losses.cross_entropy(ours.model(problem.pixels, training=True), labels)
+    early, late = (ours.objective.loss(problem, problem.pixels, share) for share in (0.84, 0.86))
+    np.testing.assert_allclose(late, clean, atol=1e-5)
+    assert np.mean(early) > np.mean(clean) + 0.1
 
 
 def test_certified_training_is_float32_and_proves_an_easy_task(bars_file):

@@ -121,6 +121,12 @@ class Config(Options):
     clean_weight: float = option(
         0.1, "Certified training: the share of the clean loss.", within=(0, 1)
     )
+    final_clean_weight: float | None = option(
+        None,
+        "Certified training: the same for the last 15% of the run. Default: --clean_weight.",
+        parse=float,
+        within=(0, 1),
+    )
 
     epochs: int = option(
         1, "Passes over the training data. Raise it to continue a run.", within=at_least(1)

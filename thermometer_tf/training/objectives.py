@@ -14,6 +14,8 @@ from thermometer_tf.models import program
 from thermometer_tf.models.classifier import Classifier
 from thermometer_tf.runs.config import Config
 
+_FINAL_PHASE = 0.85
+
 
 class Objective:
     """Clean training. `examples` runs outside the gradient tape, and `loss` inside it."""
@@ -37,8 +39,8 @@ class Objective:
     def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
         return problem.pixels
 
-    def loss(self, problem: Problem, examples: tf.Tensor) -> tf.Tensor:
-        """Returns the [B] losses."""
+    def loss(self, problem: Problem, examples: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
+        """Returns the [B] losses. `progress` is the share of the run that is done."""
         return cross_entropy(self.model(examples, training=True), problem.labels)
 
     def attack(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
@@ -95,7 +97,7 @@ class Certified(Objective):
     def examples(self, problem: Problem, seed: tf.Tensor) -> tf.Tensor:
         return self.attack(problem, seed) if self.config.interval_weight < 1 else problem.pixels
 
-    def loss(self, problem: Problem, examples: tf.Tensor) -> tf.Tensor:
+    def loss(self, problem: Problem, examples: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
         encoder, labels, config = self.model.encoder, problem.labels, self.config
         statistics = {}
 
@@ -114,7 +116,10 @@ class Certified(Objective):
             logits = config.interval_weight * logits + (1 - config.interval_weight) * attacked
         # Equal to cross-entropy where that is small, but hopeless images cannot swamp the batch.
         robust = 2 * tf.math.log1p(cross_entropy(logits, labels) / 2)
-        return robust + config.clean_weight * (cross_entropy(clean, labels) - robust)
+        weight = config.clean_weight
+        if config.final_clean_weight is not None:
+            weight = tf.where(progress < _FINAL_PHASE, weight, config.final_clean_weight)
+        return robust + weight * (cross_entropy(clean, labels) - robust)
 
 
 OBJECTIVES = {

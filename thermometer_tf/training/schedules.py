@@ -30,7 +30,12 @@ def peak_epsilon(config: Config) -> float:
 
 def epsilon(config: Config, step: tf.Tensor, examples: int) -> tf.Tensor:
     ramp = max(config.epsilon_ramp * config.total_steps(examples), 1)
-    return peak_epsilon(config) * tf.minimum(tf.cast(step + 1, tf.float32) / ramp, 1.0)
+    share = tf.minimum(tf.cast(step + 1, tf.float32) / ramp, 1.0)
+    if config.buckets == "percentile":
+        # Their edges touch the commonest values, so even a tiny epsilon is a strong attack. The
+        # first half of the ramp is clean, or the network can settle on a constant answer.
+        share = tf.nn.relu(2 * share - 1)
+    return peak_epsilon(config) * share
 
 
 def rows(config: Config, first: int, count: int, examples: int) -> np.ndarray:

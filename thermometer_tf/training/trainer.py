@@ -151,8 +151,9 @@ class Trainer:
         epsilon = schedules.epsilon(config, step, len(self.data))
         problem = Problem(self.model, pixels, labels, epsilon, self._width, self.runner.dtype)
         examples = self.objective.examples(problem, fold_seed(seed, 1))
+        progress = step / config.total_steps(len(self.data))
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(self.objective.loss(problem, examples))
+            loss = tf.reduce_mean(self.objective.loss(problem, examples, progress))
             if config.weight_decay:
                 kernels = [w for name, w in self._trainable.items() if name.endswith("/kernel")]
                 loss += config.weight_decay * tf.add_n(
