@@ -6,6 +6,7 @@ from PIL import Image
 
 import thermometer_tf as tt
 from thermometer_tf import text
+from thermometer_tf.data.sources import open_dataset
 from thermometer_tf.errors import UserError
 
 LOAD = """
@@ -85,3 +86,9 @@ def test_a_users_text_stays_text():
     assert text.markdown_cell("<b>a|b</b> _c_ one_hot\n") == r"\<b\>a\|b\</b\> \_c\_ one_hot\\n"
     assert text.csv_cell("=1+1") == "'=1+1"
     assert text.printable("é\x1b[2J") == "é\\x1b[2J"
+
+
+def test_the_pretrained_model_loads_and_proves_digits():
+    model = tt.load_model(helpers.ROOT / "pretrained" / "mnist")
+    images, labels = open_dataset("mnist_sample", None, None).test[:200].arrays()
+    assert tt.certify(model, images, labels, epsilon=0.3, tighten=False).mean() > 0.88

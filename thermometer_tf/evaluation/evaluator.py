@@ -146,9 +146,12 @@ class Evaluator:
         classes = self._judge.logits(sample).shape[1]
         passes = ensemble.plan(self.model.encoder, classes, settings.budget)
         started = time.monotonic()
-        share = self._judge.correct(sample, labels[:64]).mean() / len(sample)
+        standing = self._judge.correct(sample, labels[:64])
+        each = (time.monotonic() - started) / len(sample)
+        if self._prover:
+            standing &= ~self._prover.by_intervals(sample, labels[:64], max(settings.epsilon))
         cost = sum(one.cost for one in passes + self._named) * len(settings.epsilon)
-        if (seconds := (time.monotonic() - started) * share * cost * (total or 0)) > HOUR:
+        if (seconds := each * standing.mean() * cost * (total or 0)) > HOUR:
             _LOG.warning(
                 "This evaluation can take up to %s here, if most images resist. For a cheaper "
                 "one, add --budget=quick --num_examples=500.",

@@ -93,8 +93,8 @@ class RunEvaluator:
         for other, name in ((self._store.best(newest.history), "best"), (newest.step, "newest")):
             if other in scores and step in scores and scores[other] > scores[step]:
                 yield (
-                    f"Step {other} validated better ({scores[other]:.1%} against "
-                    f"{scores[step]:.1%}): use --checkpoint={name}."
+                    f"Step {other} validated better ({scores[other]:.2%} against "
+                    f"{scores[step]:.2%}): use --checkpoint={name}."
                 )
                 return
 
