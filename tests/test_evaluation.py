@@ -85,7 +85,7 @@ def test_the_report(case, monkeypatch):
 
 
 def test_each_encoding_gets_its_attacks():
-    codes = {"lspga", "dga", "bpda", "bucket", "bucket_targeted", "square"}
+    codes = {"bucket_short", "lspga", "dga", "bpda", "bucket", "bucket_targeted", "square"}
     pixels = {"apgd", "apgd_targeted", "square"}
     expected = {"none": pixels, "quantized": codes | pixels, "one_hot": codes, "thermometer": codes}
     for name, make in ENCODERS.items():
