@@ -27,7 +27,6 @@ def progress_bar(
             disable=not show,
             mininterval=pause,
             maxinterval=60,
-            delay=1,
         ) as bar,
     ):
         yield bar
