@@ -20,11 +20,14 @@ from thermometer_tf.runs.hardware import pick_dtype
 
 def our_curve(case: Case, bench: Bench) -> list[tuple[int, float]]:
     """Returns the images left and the seconds spent, after each pass of the ensemble."""
-    passes = ensemble.plan(case.model.encoder, len(case.model.class_names), "default")
-    for one in dict.fromkeys(passes[:4]):
+    passes = ensemble.plan(case.model.encoder, len(case.model.class_names), "default", case.epsilon)
+    for one in dict.fromkeys(passes[:5]):
         for count in (2, 3):  # The second size leaves a trace that takes any.
             examples = case.pixels[:count], case.labels[:count]
-            bench.attacker(one.attack, *examples, epsilon=case.epsilon, seed=0, steps=1)
+            targets = None if one.rank is None else examples[1]
+            bench.attacker(
+                one.attack, *examples, epsilon=case.epsilon, seed=0, steps=1, targets=targets
+            )
     trial, curve = Trial(bench, 0, case.pixels, case.labels), [(len(case.labels), 0.0)]
     trial.epsilon = case.epsilon
     running = trial.survive(passes, np.zeros_like(trial.robust))

@@ -82,6 +82,7 @@ def art(network: keras.Model, config: Config, examples: int) -> Step:
         train_step=lambda _, code, labels: update(code, tf.argmax(labels, axis=1)),
         clip_values=(0, 1),
         preprocessing_defences=ThermometerEncoding((0, 1), config.levels),
+        preprocessing=None,
     )
     steps = {
         "eps_step": 2.5 * config.epsilon / config.attack_steps,

@@ -84,14 +84,20 @@ def test_the_report(case, monkeypatch):
     assert "(cumulative)" in str(small) and "<= true robust accuracy <=" in str(small)
 
 
+def test_a_small_ball_gets_an_aimed_attack_early():
+    second = [ensemble.plan(ENCODERS["one_hot"](16), 10, "default", e)[1] for e in (8 / 255, 0.3)]
+    assert [one.rank for one in second] == [0, None]
+
+
 def test_each_encoding_gets_its_attacks():
     codes = {"bucket_short", "lspga", "dga", "bpda", "bucket", "bucket_targeted", "square"}
     pixels = {"apgd", "apgd_targeted", "square"}
     expected = {"none": pixels, "quantized": codes | pixels, "one_hot": codes, "thermometer": codes}
     for name, make in ENCODERS.items():
-        assert {one.row for one in ensemble.plan(make(16), 10, "default")} == expected[name]
+        assert {one.row for one in ensemble.plan(make(16), 10, "default", 0.3)} == expected[name]
         usual, thorough = (
-            sum(p.cost for p in ensemble.plan(make(16), 10, b)) for b in ("default", "thorough")
+            sum(p.cost for p in ensemble.plan(make(16), 10, b, 0.3))
+            for b in ("default", "thorough")
         )
         assert thorough >= 10 * usual
 

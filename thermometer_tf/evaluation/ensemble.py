@@ -41,6 +41,7 @@ class _Budget:
 
 
 _MOST_FOLLOW_UPS = 4
+_SMALL_EPSILON = 0.1
 _BUDGETS = {
     "quick": _Budget(length=0.5, rounds=1, targets=2, queries=100, follow_ups=False),
     "default": _Budget(length=1, rounds=1, targets=9, queries=500),
@@ -48,7 +49,7 @@ _BUDGETS = {
 }
 
 
-def plan(encoder: Encoder, classes: int, budget: str) -> list[Pass]:
+def plan(encoder: Encoder, classes: int, budget: str, epsilon: float) -> list[Pass]:
     """Returns the passes for an encoder, cheapest first."""
     effort = _BUDGETS[budget]
 
@@ -67,6 +68,9 @@ def plan(encoder: Encoder, classes: int, budget: str) -> list[Pass]:
     stages: list[Pass] = []
     if encoder.discrete:
         stages += passes("bucket", 6, row="bucket_short")
+        # In a small ball the loss is nearly linear, so the right aim matters more than many steps.
+        if epsilon <= _SMALL_EPSILON:
+            stages += passes("bucket", 4, row="bucket_short", rank=0)
         stages += [*passes("dga", 10), *passes("lspga", 20), *passes("bpda", 30)]
         stages += main("bucket", 30)
     # Where a pixel stays one number, the network is an ordinary one, and gets AutoAttack's attacks.

@@ -144,7 +144,7 @@ class Evaluator:
 
         sample = pixels[:64]
         classes = self._judge.logits(sample).shape[1]
-        passes = ensemble.plan(self.model.encoder, classes, settings.budget)
+        passes = ensemble.plan(self.model.encoder, classes, settings.budget, min(settings.epsilon))
         started = time.monotonic()
         standing = self._judge.correct(sample, labels[:64])
         each = (time.monotonic() - started) / len(sample)
