@@ -43,6 +43,7 @@ def test_the_export_stands_alone(run_dir, binary):
     np.savez("known.npz", images=images, logits=model(images), proved=proved)
     status, output = helpers.finish(helpers.start("-c", LOAD, env={"PYTHONPATH": ""}))
     assert status == 0, output
+    assert "custom gradients" not in output
 
 
 def test_export_never_replaces_silently_or_leaves_half(tmp_path, monkeypatch):

@@ -54,6 +54,10 @@ class Encoder(keras.layers.Layer):
         low, high = self.value_range
         return pixels * np.float32(high - low) + np.float32(low)
 
+    def hard_code(self, pixels: tf.Tensor) -> tf.Tensor:
+        """`encode` without a surrogate gradient, which makes a SavedModel warn when it loads."""
+        return self.encode(pixels)
+
     def encode(self, pixels: tf.Tensor) -> tf.Tensor:
         """Maps float32 [..., C] in [0, 1] to float32 [..., C * depth]."""
         return pixels
@@ -153,6 +157,9 @@ class BucketEncoder(Encoder):
     def code(self, bucket: tf.Tensor, dtype: Any = tf.float32) -> tf.Tensor:
         """Maps [..., C] buckets to [..., C * depth] codes, the level index innermost."""
         return merge_channels(self.look_up(tf.cast(self.codebook(), dtype), bucket))
+
+    def hard_code(self, pixels: tf.Tensor) -> tf.Tensor:
+        return self.code(self.bucket(pixels))
 
     def encode(self, pixels: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient

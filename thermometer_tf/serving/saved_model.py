@@ -78,7 +78,7 @@ def _signatures(model: Classifier, epsilon: float | None) -> dict[str, Callable[
             return model.encoder.to_unit(tf.identity(images))
 
     def predict(images: tf.Tensor) -> Outputs:
-        logits = model.network(model.encoder.encode(to_pixels(images)), training=False)
+        logits = model.network(model.encoder.hard_code(to_pixels(images)), training=False)
         classes = tf.argmax(logits, axis=1, output_type=tf.int32)
         return {
             "logits": logits,
