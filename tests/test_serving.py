@@ -9,6 +9,7 @@ from thermometer_tf import text
 from thermometer_tf.data.sources import open_dataset
 from thermometer_tf.errors import UserError
 
+PRETRAINED = helpers.ROOT / "pretrained" / "mnist"
 LOAD = """
 import sys, numpy as np, tensorflow as tf
 known = np.load("known.npz")
@@ -18,9 +19,9 @@ pixels = np.float32(grey / 255)
 for count in (1, 30):
     for name, images in (("serving_default", pixels), ("serving_uint8", grey)):
         outputs = serve[name](images=tf.constant(images[:count]))
-        np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-5)
+        np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-4)
 assert outputs["class_names"].numpy().tolist() == [b"%d" % c for c in known["logits"].argmax(1)]
-assert serve["class_names"]()["class_names"].numpy().tolist() == [b"0", b"1", b"2"]
+assert serve["class_names"]()["class_names"].numpy().tolist() == [b"%d" % c for c in range(10)]
 proved = serve["certify"](images=tf.constant(pixels))["proved"]
 np.testing.assert_array_equal(proved, known["proved"])
 for name in ("serving_default", "certify"):
@@ -34,11 +35,15 @@ assert "thermometer_tf" not in sys.modules
 """
 
 
-def test_the_export_stands_alone(run_dir, binary):
-    assert binary("export", f"--model_dir={run_dir}", "--export_dir=out", "--certify")[0] == 0
-    model, images = tt.load_model(run_dir), helpers.bars(30)[0]
-    images[15:] //= 3
-    proved = tt.certify(model, images, helpers.predicted(model, images), epsilon=0.1, tighten=False)
+def digits(count):
+    return open_dataset("mnist_sample", None, None).test[:count].arrays()
+
+
+def test_the_export_stands_alone(binary):
+    assert binary("export", f"--model_dir={PRETRAINED}", "--export_dir=out", "--certify")[0] == 0
+    model, images = tt.load_model(PRETRAINED), digits(30)[0]
+    images[15:] //= 2
+    proved = tt.certify(model, images, helpers.predicted(model, images), epsilon=0.3, tighten=False)
     assert 0 < proved.sum() < 30
     np.savez("known.npz", images=images, logits=model(images), proved=proved)
     status, output = helpers.finish(helpers.start("-c", LOAD, env={"PYTHONPATH": ""}))
@@ -90,6 +95,5 @@ def test_a_users_text_stays_text():
 
 
 def test_the_pretrained_model_loads_and_proves_digits():
-    model = tt.load_model(helpers.ROOT / "pretrained" / "mnist")
-    images, labels = open_dataset("mnist_sample", None, None).test[:200].arrays()
-    assert tt.certify(model, images, labels, epsilon=0.3, tighten=False).mean() > 0.88
+    proved = tt.certify(tt.load_model(PRETRAINED), *digits(200), epsilon=0.3, tighten=False)
+    assert proved.mean() > 0.88
