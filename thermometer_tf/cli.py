@@ -44,6 +44,8 @@ def run(
         preset: flags whose default depends on the dataset.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # In a log file, a buffered line would land in the middle of the progress bar's.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     logger = logging.getLogger("thermometer_tf")
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
