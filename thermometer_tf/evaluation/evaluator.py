@@ -147,11 +147,12 @@ class Evaluator:
         passes = ensemble.plan(self.model.encoder, classes, settings.budget, min(settings.epsilon))
         started = time.monotonic()
         standing = self._judge.correct(sample, labels[:64])
-        each = (time.monotonic() - started) / len(sample)
-        if self._prover:
-            standing &= ~self._prover.by_intervals(sample, labels[:64], max(settings.epsilon))
         cost = sum(one.cost for one in passes + self._named) * len(settings.epsilon)
-        if (seconds := each * standing.mean() * cost * (total or 0)) > HOUR:
+        if_all_stand = (time.monotonic() - started) / len(sample) * cost * (total or 0)
+        # Proofs can only shorten the forecast, so a short one need not wait for them.
+        if self._prover and if_all_stand * standing.mean() > HOUR:
+            standing &= ~self._prover.by_intervals(sample, labels[:64], max(settings.epsilon))
+        if (seconds := if_all_stand * standing.mean()) > HOUR:
             _LOG.warning(
                 "This evaluation can take up to %s here, if most images resist. For a cheaper "
                 "one, add --budget=quick --num_examples=500.",
