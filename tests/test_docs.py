@@ -18,6 +18,7 @@ def test_the_python_page_runs():
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_and_flagfiles_exist(page):
     text = page.read_text()
-    links = [page.parent / link for link in re.findall(r"\]\(([\w./]+)[#)]", text)]
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    links = [page.parent / link for link in re.findall(r"\]\(([^):#]+)[#)]", prose)]
     flagfiles = [helpers.ROOT / name for name in re.findall(r"launch/[\w/]+\.(?:flags|sh)", text)]
     assert not [path for path in links + flagfiles if not path.exists()]

@@ -19,7 +19,7 @@ pixels = np.float32(grey / 255)
 for count in (1, 30):
     for name, images in (("serving_default", pixels), ("serving_uint8", grey)):
         outputs = serve[name](images=tf.constant(images[:count]))
-        np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-4)
+        np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-5)
 assert outputs["class_names"].numpy().tolist() == [b"%d" % c for c in known["logits"].argmax(1)]
 assert serve["class_names"]()["class_names"].numpy().tolist() == [b"%d" % c for c in range(10)]
 proved = serve["certify"](images=tf.constant(pixels))["proved"]
@@ -36,7 +36,7 @@ assert "thermometer_tf" not in sys.modules
 
 
 def digits(count):
-    return open_dataset("mnist_sample", None, None).test[:count].arrays()
+    return open_dataset("mnist_sample").test[:count].arrays()
 
 
 def test_the_export_stands_alone(binary):
