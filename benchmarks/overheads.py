@@ -21,8 +21,8 @@ from PIL import Image
 import thermometer_tf as tt
 from benchmarks.common import header, row, timed, warm_seconds
 from thermometer_tf.data.augment import AUGMENTATIONS
-from thermometer_tf.training import schedules
 from thermometer_tf.training.job import prepare
+from thermometer_tf.training.sampling import Shuffled
 
 
 def binary(name: str, *flags: str) -> tuple[float, float, dict[int, float]]:
@@ -71,7 +71,7 @@ def main() -> None:
     augment = tf.function(lambda x: AUGMENTATIONS["cifar"](encoder.to_unit(x), tf.constant([0, 0])))
 
     def batch() -> np.ndarray:
-        return augment(data[schedules.rows(run.config, 7, 1, len(data))[0]].arrays()[0]).numpy()
+        return augment(data[Shuffled(run.config, len(data)).draw(7, 1)[0][0]].arrays()[0]).numpy()
 
     feed = warm_seconds(batch)
     row("Input pipeline with augmentation", f"{feed * 1e3:.1f} ms, {feed / step:.2%} of a step")

@@ -19,8 +19,8 @@ from thermometer_tf.runs.directory import Run
 from thermometer_tf.runs.examples import examples_for
 from thermometer_tf.runs.hardware import make_runner
 from thermometer_tf.runs.options import Hardware
-from thermometer_tf.training import schedules
 from thermometer_tf.training.job import prepare
+from thermometer_tf.training.sampling import Shuffled
 from thermometer_tf.training.trainer import Trainer
 
 _IMAGES = 1000
@@ -49,7 +49,7 @@ def literal(settings: dict[str, Any], data_dir: str | None, cap: float = math.in
     step = peer_trainers.literal(model.network, run.config, len(data))
     started = time.perf_counter()
     while steps < run.total_steps and time.perf_counter() - started < cap:
-        step(*data[schedules.rows(run.config, steps, 1, len(data))[0]].arrays())
+        step(*data[Shuffled(run.config, len(data)).draw(steps, 1)[0][0]].arrays())
         steps += 1
     name = f"Literal port, {run.config.attack_steps} attack steps"
     score(name, run, model, steps, time.perf_counter() - started)

@@ -37,10 +37,15 @@ def damage(path):
     path.write_bytes(data)
 
 
-def test_signals_save_and_the_run_resumes_bit_for_bit(bars_file, tmp_path, monkeypatch):
-    config = helpers.settings(
-        bars_file, model="wrn-10-1", dropout=0.3, augment="cifar", average_decay=0.9, epochs=3
-    )
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "wrn-10-1", "dropout": 0.3, "augment": "cifar", "average_decay": 0.9},
+        {"training": "clean", "focus": 0.8, "optimizer": "scaled_adam", "batch_size": 20},
+    ],
+)
+def test_signals_save_and_the_run_resumes_bit_for_bit(bars_file, tmp_path, monkeypatch, options):
+    config = helpers.settings(bars_file, epochs=3, **options)
     helpers.fit(config, tmp_path / "whole", checkpoint_steps=99)
     advance, pending = Trainer.advance, []
 

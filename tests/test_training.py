@@ -14,6 +14,7 @@ from thermometer_tf.runs.config import Config
 from thermometer_tf.training import schedules
 from thermometer_tf.training.job import prepare
 from thermometer_tf.training.objectives import Mixed
+from thermometer_tf.training.sampling import Focused, Shuffled
 from thermometer_tf.training.trainer import Trainer
 
 
@@ -83,19 +84,61 @@ def test_the_ramp_starts_clean_with_percentile_buckets():
 
 
 def test_every_example_is_used_once_an_epoch():
-    rows = schedules.rows(Config(batch_size=4), 0, 7, 7).reshape(4, 7)
+    rows = Shuffled(Config(batch_size=4), 7).draw(0, 7)[0].reshape(4, 7)
     assert np.sort(rows).tolist() == [list(range(7))] * 4
     assert rows[0].tolist() != rows[1].tolist()
 
 
-@pytest.mark.parametrize("optimizer", ["momentum", "adam"])
+def test_the_trapezoid_schedule_rises_holds_and_falls():
+    config = Config(schedule="trapezoid", train_steps=1000, learning_rate=1.0)
+    found = [schedules.learning_rate(config, step, 1) for step in (9, 19, 500, 750, 999)]
+    np.testing.assert_allclose(found, [0.5, 1, 1, 0.5, 0.002], rtol=1e-4)
+
+
+def test_focus_draws_hard_examples_more_often_and_keeps_the_expected_loss():
+    sampler = Focused(Config(batch_size=10, focus=0.8), 100)
+    losses = np.float32([3.0] * 10 + [0.0] * 90)
+    rows, shares = sampler.draw(0, 99)
+    assert sorted(rows.ravel()) == list(range(100))
+    np.testing.assert_allclose(shares, 1, rtol=1e-6)
+    sampler.record(rows, losses[rows])
+    epochs = [sampler.draw(10 * epoch, 10) for epoch in range(1, 201)]
+    rows, shares = (np.concatenate(parts).ravel() for parts in zip(*epochs, strict=True))
+    assert np.mean(rows < 10) == pytest.approx(0.82, abs=0.005)
+    np.testing.assert_allclose(np.bincount(rows, shares) / 200, 1, atol=0.35)
+    assert np.mean(shares * losses[rows]) == pytest.approx(losses.mean(), rel=0.01)
+
+
+def test_focus_weighs_the_loss_that_is_minimised(bars_file):
+    ours = trainer(bars_file, training="clean", focus=0.5, learning_rate=0.0)
+    images, labels = ours.data.arrays()
+    each = losses.cross_entropy(ours.model(images), labels).numpy()
+    ours.sampler.record(np.arange(len(each))[None], np.arange(len(each))[None] // 30)
+    rows, shares = ours.sampler.draw(0, 2)
+    assert np.ptp(shares) > 1
+    assert ours.advance(2)[0] == pytest.approx(np.mean(shares * each[rows]), rel=1e-4)
+
+
+def test_with_focus_the_grouping_of_steps_changes_nothing(bars_file):
+    states = []
+    for counts in ([13], [1, 3, 2, 7]):
+        ours = trainer(bars_file, training="clean", focus=0.8)
+        for count in counts:
+            ours.advance(count)
+        states.append(ours.checkpoint([]).state)
+    assert np.ptp(states[0]["sampler/odds"]) > 0.1
+    helpers.assert_same_arrays(*states)
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adam", "scaled_adam"])
 def test_steps_match_a_literal_reference(bars_file, optimizer):
     """Weight decay is a term in the loss, on kernels, and clipping covers it."""
     options = {"training": "clean", "schedule": "constant", "weight_decay": 0.5, "clip_norm": 1.0}
     ours = trainer(bars_file, optimizer=optimizer, **options)
     model, weights = ours.published, ours.published.trainable_weights
     first, second = ([np.zeros(w.shape) for w in weights] for _ in range(2))
-    for step, rows in enumerate(schedules.rows(ours.config, 0, 3, len(ours.data)), 1):
+    decay = 0.99 if optimizer == "scaled_adam" else 0.999
+    for step, rows in enumerate(ours.sampler.draw(0, 3)[0], 1):
         images, labels = ours.data[rows].arrays()
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(
@@ -104,15 +147,17 @@ def test_steps_match_a_literal_reference(bars_file, optimizer):
             loss += sum(0.25 * tf.reduce_sum(tf.square(w)) for w in weights if w.name == "kernel")
         for i, gradient in enumerate(tf.clip_by_global_norm(tape.gradient(loss, weights), 1.0)[0]):
             first[i] = 0.9 * first[i] + gradient.numpy()
-            second[i] = 0.999 * second[i] + 0.001 * gradient.numpy() ** 2
+            second[i] = decay * second[i] + (1 - decay) * gradient.numpy() ** 2
             adam = (
                 0.1
                 * first[i]
                 / (np.sqrt(second[i]) + 1e-8)
-                * np.sqrt(1 - 0.999**step)
+                * np.sqrt(1 - decay**step)
                 / (1 - 0.9**step)
             )
-            weights[i].assign_sub(0.01 * (adam if optimizer == "adam" else first[i]))
+            if optimizer == "scaled_adam" and i in (0, 2, 4):  # The hidden kernels.
+                adam *= 0.25 + 30 * np.abs(weights[i].numpy())
+            weights[i].assign_sub(0.01 * (first[i] if optimizer == "momentum" else adam))
     ours.advance(3)
     for found, expected in zip(ours.model.trainable_weights, weights, strict=True):
         np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=2e-4)
@@ -216,3 +261,8 @@ def test_the_folder_name_follows_the_settings_but_not_the_length():
     assert config.folder_name().startswith("my_pets-thermometer16-adversarial-")
     assert dataclasses.replace(config, epochs=9).folder_name() == config.folder_name()
     assert dataclasses.replace(config, seed=1).folder_name() != config.folder_name()
+    assert dataclasses.replace(config, focus=0.5).folder_name() != config.folder_name()
+
+
+def test_a_command_finds_the_folder_that_the_first_release_gave_it():
+    assert Config().folder_name() == "mnist_sample-thermometer16-adversarial-f15e77a3"

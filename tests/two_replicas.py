@@ -38,6 +38,13 @@ def main(dataset):
     single, double = (trained(runner, **options) for runner in (one, two))
     for left, right in zip(single.model.get_weights(), double.model.get_weights(), strict=True):
         np.testing.assert_allclose(left, right, atol=1e-6)
+    focused = (
+        trained(r, training="clean", focus=0.8, batch_size=30, optimizer="scaled_adam")
+        for r in (one, two)
+    )
+    for left, right in zip(*(t.sampler.variables.values() for t in focused), strict=True):
+        assert np.nanstd(left) > 0
+        np.testing.assert_allclose(left, right, atol=1e-4)
     with pytest.raises(UserError, match="multiple of the 2 replicas"):
         trained(two, batch_size=7)
 

@@ -30,6 +30,8 @@ EPSILON_HINT = ": it is a share of the full range, so write 8 grey levels as 8/2
 
 #: Settings that may change between two launches of one run.
 LENGTH = ("epochs", "train_steps")
+# Runs from release 0.1.0 lack these, and the same command must still find their folders.
+_NAMED_IF_SET = ("focus",)
 
 # What `--training=certified` changes in a dataset's preset.
 _CERTIFIED = {
@@ -138,10 +140,21 @@ class Config(Options):
         within=(1, 2**31 - 1),
     )
     batch_size: int = option(128, "Images in a batch, over all replicas.", within=at_least(1))
-    optimizer: str = option("adam", "Adam, or SGD with momentum 0.9.", choices=("adam", "momentum"))
+    focus: float = option(
+        0.0,
+        "The share of each epoch that goes to images with a high loss, which then count for less.",
+        within=(0, 0.99),
+    )
+    optimizer: str = option(
+        "adam",
+        "Adam, SGD with momentum 0.9, or Adam with steps that grow with each weight's size.",
+        choices=("adam", "momentum", "scaled_adam"),
+    )
     learning_rate: float = option(1e-3, "The peak learning rate.", within=at_least(0))
     schedule: str = option(
-        "constant", "The learning rate over time.", choices=("constant", "step", "cosine")
+        "constant",
+        "The learning rate over time.",
+        choices=("constant", "step", "cosine", "trapezoid"),
     )
     decay_epochs: tuple[int, ...] = option(
         (),
@@ -188,7 +201,8 @@ class Config(Options):
 
     def folder_name(self) -> str:
         """Returns a readable name that differs whenever `identity` does."""
-        digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
+        named = {k: v for k, v in self.identity().items() if v or k not in _NAMED_IF_SET}
+        digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
         data = re.sub(r"\W+", "_", PurePath(self.dataset).stem)
         encoding = self.encoding if self.encoding == "none" else f"{self.encoding}{self.levels}"
         return f"{data}-{encoding}-{self.training}-{digest[:8]}"

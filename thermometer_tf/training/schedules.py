@@ -1,9 +1,7 @@
 """What changes with the step. All are pure functions of it, so a resumed run needs no more."""
 
-import functools
 import math
 
-import numpy as np
 import tensorflow as tf
 
 from thermometer_tf.runs.config import Config
@@ -13,9 +11,11 @@ _WARM_UP = 0.02
 
 def learning_rate(config: Config, step: tf.Tensor, examples: int) -> tf.Tensor:
     step = tf.cast(step, tf.float32)
-    if config.schedule == "cosine":
+    if config.schedule in ("cosine", "trapezoid"):
         total = config.total_steps(examples)
         warm_up = tf.minimum((step + 1) / (_WARM_UP * total), 1.0)
+        if config.schedule == "trapezoid":
+            return config.learning_rate * tf.minimum(warm_up, 2 * (1 - step / total))
         return config.learning_rate * warm_up * (1 + tf.cos(math.pi * step / total)) / 2
     epochs = config.decay_epochs if config.schedule == "step" else ()
     boundaries = tf.constant([epoch * examples / config.batch_size for epoch in epochs], tf.float32)
@@ -36,16 +36,3 @@ def epsilon(config: Config, step: tf.Tensor, examples: int) -> tf.Tensor:
         # first half of the ramp is clean, or the network can settle on a constant answer.
         share = tf.nn.relu(2 * share - 1)
     return peak_epsilon(config) * share
-
-
-def rows(config: Config, first: int, count: int, examples: int) -> np.ndarray:
-    """Returns the [count, batch] examples of some steps. Batches run on across shuffled epochs."""
-    positions = np.arange(first * config.batch_size, (first + count) * config.batch_size)
-    epochs, offsets = np.divmod(positions, examples)
-    parts = [_order(config.seed, e, examples)[offsets[epochs == e]] for e in np.unique(epochs)]
-    return np.concatenate(parts).reshape(count, config.batch_size)
-
-
-@functools.lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, examples: int) -> np.ndarray:
-    return np.random.RandomState([seed, epoch]).permutation(examples)

@@ -18,6 +18,7 @@ from thermometer_tf.runs.directory import Run
 from thermometer_tf.training import schedules
 from thermometer_tf.training.objectives import OBJECTIVES
 from thermometer_tf.training.optimizer import Optimizer
+from thermometer_tf.training.sampling import Focused, Shuffled
 
 # A call holds about this much work for each replica, without and with XLA: enough to hide the host,
 # and little enough to answer a signal. It is counted, not timed, so that every worker agrees on it.
@@ -52,6 +53,7 @@ class Trainer:
             self._trainable = {k: weight for k, weight in self._weights.items() if weight.trainable}
             self._optimizer = Optimizer(run.config.optimizer, self._trainable)
         self.objective = OBJECTIVES[run.config.training](self.model, run.config, runner.lanes)
+        self.sampler = (Focused if run.config.focus else Shuffled)(run.config, len(data))
         self.step = start.step if start else 0
         if start and start.state:
             restore(self._state(), start.state)
@@ -66,19 +68,24 @@ class Trainer:
         self.call_steps = self._call_steps()
 
     def advance(self, count: int, signals: tuple[bool, ...] = (False,)) -> tuple[float, list[bool]]:
-        """Takes `count` steps, at most `call_steps`, in one call.
+        """Takes `count` steps, at most `call_steps`.
 
         Returns their mean loss, and each of `signals` as true if it is on any worker.
         """
-        rows = schedules.rows(self.config, self.step, count, len(self.data))
-        # Every call gets one shape, so that a short call does not trace again.
-        images, labels = self.data[np.resize(rows, (self.call_steps, rows.shape[1]))].arrays()
         votes = np.tile(np.array(signals, np.float32), self.runner.strategy.num_replicas_in_sync)
-        spread = self.runner.spread
-        batches = spread(images, axis=1), spread(labels, axis=1), spread(votes)
-        loss, agreed = self._steps(*batches, tf.constant(self.step), tf.constant(count))
-        self.step += count
-        return float(loss), [vote > 0 for vote in agreed.numpy()]
+        # Every call gets one shape, so that a short call does not trace again.
+        shape = self.call_steps, self.config.batch_size
+        last, total, spread = self.step + count, 0.0, self.runner.spread
+        while self.step < last:
+            rows, shares = self.sampler.draw(self.step, last - self.step)
+            arrays = *self.data[np.resize(rows, shape)].arrays(), np.resize(shares, shape)
+            batches = [spread(array, axis=1) for array in arrays]
+            loss, losses, agreed = self._steps(
+                batches, spread(votes), tf.constant(self.step), tf.constant(len(rows))
+            )
+            self.sampler.record(rows, losses.numpy()[: len(rows)])
+            self.step, total = self.step + len(rows), total + float(loss)
+        return total / count, [vote > 0 for vote in agreed.numpy()]
 
     def checkpoint(self, history: History) -> Checkpoint:
         """Brings `published` up to date, and returns it with the training state."""
@@ -90,7 +97,7 @@ class Trainer:
     def _state(self) -> dict[str, Any]:
         seeded = [layer for layer in self.model.network.layers if hasattr(layer, "seed_generator")]
         seeds = {f"{layer.name}/seed": layer.seed_generator.state for layer in seeded}
-        return {**self._weights, **seeds, **self._optimizer.variables}
+        return {**self._weights, **seeds, **self._optimizer.variables, **self.sampler.variables}
 
     def _call_steps(self) -> int:
         config, runner = self.config, self.runner
@@ -100,33 +107,36 @@ class Trainer:
         fitting = _CALL_BYTES / (self.data.images[0].nbytes * config.batch_size)
         return max(1, int(min(budget / work, fitting, _MOST_CALL_STEPS)))
 
-    def _run_steps(
-        self, images: Any, labels: Any, votes: Any, first: tf.Tensor, count: tf.Tensor
-    ) -> Any:
+    def _run_steps(self, batches: Any, votes: Any, first: tf.Tensor, count: tf.Tensor) -> Any:
+        """Returns the sum of the steps' losses, each example's loss, and the summed votes."""
         strategy = self.runner.strategy
 
-        def body(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            loss = strategy.run(self._replica_step, (images, labels, index, first + index))
-            return index + 1, total + strategy.experimental_local_results(loss)[0]
+        def body(index: tf.Tensor, total: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            results = strategy.run(self._replica_step, (batches, index, first + index))
+            loss, losses = strategy.experimental_local_results(results)[0]
+            return index + 1, total + loss, tf.tensor_scatter_nd_update(table, [[index]], [losses])
 
-        _, total = tf.while_loop(
-            lambda index, _: index < count, body, (0, 0.0), parallel_iterations=1
+        start = 0, 0.0, tf.zeros([self.call_steps, self.config.batch_size])
+        _, total, table = tf.while_loop(
+            lambda index, *_: index < count, body, start, parallel_iterations=1
         )
         with tf.control_dependencies([total]):
             agreed = strategy.reduce("sum", votes, axis=None)
-        return total / tf.cast(count, tf.float32), agreed
+        return total, table, agreed
 
     def _replica_step(
-        self, images: tf.Tensor, labels: tf.Tensor, index: tf.Tensor, step: tf.Tensor
-    ) -> tf.Tensor:
+        self, batches: list[tf.Tensor], index: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         config, context = self.config, tf.distribute.get_replica_context()
         seed = replica_seed(fold_seed(tf.constant(derive_seed(config.seed)), step))
-        loss, gradients = self._gradients(images[index], labels[index], step, seed)
-        if context.num_replicas_in_sync > 1:
+        loss, losses, gradients = self._gradients(*(part[index] for part in batches), step, seed)
+        if (replicas := context.num_replicas_in_sync) > 1:
+            # With zeros in the other replicas' rows, the one reduction also gathers the losses.
+            losses *= tf.one_hot(context.replica_id_in_sync_group, replicas)[:, None] * replicas
             # Each replica moved its own batch norm statistics, and must leave with the same ones.
             moving = [weight for name, weight in self._weights.items() if "/moving_" in name]
-            local = loss, gradients, [tf.convert_to_tensor(weight) for weight in moving]
-            loss, gradients, averages = context.all_reduce("mean", local)
+            local = loss, losses, gradients, [tf.convert_to_tensor(weight) for weight in moving]
+            loss, losses, gradients, averages = context.all_reduce("mean", local)
             for weight, average in zip(moving, averages, strict=True):
                 weight.assign(average)
         if config.clip_norm:
@@ -139,11 +149,16 @@ class Trainer:
             rate = 1 - tf.minimum(config.average_decay, count / (count + 9))
             for name, average in named_weights(self.published).items():
                 average.assign_add(rate * (self._weights[name] - average))
-        return loss
+        return loss, tf.reshape(losses, [-1])
 
     def _local_gradients(
-        self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, seed: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        self,
+        images: tf.Tensor,
+        labels: tf.Tensor,
+        shares: tf.Tensor,
+        step: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         config = self.config
         pixels = AUGMENTATIONS[config.augment](
             self.model.encoder.to_unit(images), fold_seed(seed, 0)
@@ -153,11 +168,12 @@ class Trainer:
         examples = self.objective.examples(problem, fold_seed(seed, 1))
         progress = step / config.total_steps(len(self.data))
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(self.objective.loss(problem, examples, progress))
+            losses = self.objective.loss(problem, examples, progress)
+            loss = tf.reduce_mean(shares * losses)
             if config.weight_decay:
                 kernels = [w for name, w in self._trainable.items() if name.endswith("/kernel")]
                 loss += config.weight_decay * tf.add_n(
                     [tf.nn.l2_loss(kernel) for kernel in kernels]
                 )
         gradients = tape.gradient(loss, [weight.value for weight in self._trainable.values()])
-        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+        return loss, losses, [tf.convert_to_tensor(gradient) for gradient in gradients]
