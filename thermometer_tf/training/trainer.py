@@ -28,7 +28,7 @@ _CALL_BYTES = 2**26
 
 
 class Trainer:
-    """Every draw comes from the seed and the step, so how steps are grouped changes nothing.
+    """How steps are grouped into calls changes no draw and no result.
 
     Attributes:
         model: the model that trains, in the runner's type.
