@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from thermometer_tf.evaluation import ensemble
 from thermometer_tf.runs.checkpoints import Checkpoints
 from thermometer_tf.runs.config import Config
+from thermometer_tf.runs.directory import Run
 
 BINARIES = ["train", "eval", "export", "predict", "sweep", "plot"]
 QUICK = ["--budget=quick", "--nodiagnostics", "--nocertify"]
@@ -98,6 +99,12 @@ def test_printed_recipes_differ_from_the_presets_only_in_the_attack(settings_of,
 )
 def test_cpu_flagfiles_parse(settings_of, path):
     assert settings_of(f"--flagfile={path}")["dataset"] in path.name
+
+
+def test_the_flagfile_describes_the_pretrained_model(settings_of):
+    given = settings_of(f"--flagfile={helpers.ROOT}/launch/cpu/mnist_certified.flags")
+    config = Run.read(helpers.ROOT / "pretrained" / "mnist").config
+    assert Config.resolve(given, (28, 28, 1)) == config
 
 
 def test_the_same_command_finds_the_same_run(binary, bars_file, monkeypatch):

@@ -8,8 +8,6 @@ import thermometer_tf as tt
 from thermometer_tf import text
 from thermometer_tf.data.sources import open_dataset
 from thermometer_tf.errors import UserError
-from thermometer_tf.runs.config import Config
-from thermometer_tf.runs.directory import Run
 
 PRETRAINED = helpers.ROOT / "pretrained" / "mnist"
 LOAD = """
@@ -99,11 +97,3 @@ def test_a_users_text_stays_text():
 def test_the_pretrained_model_loads_and_proves_digits():
     proved = tt.certify(tt.load_model(PRETRAINED), *digits(200), epsilon=0.3, tighten=False)
     assert proved.mean() > 0.9
-
-
-def test_the_flagfile_describes_the_pretrained_model():
-    config = Run.read(PRETRAINED).config
-    lines = (helpers.ROOT / "launch" / "cpu" / "mnist_certified.flags").read_text().splitlines()
-    flags = dict(line[2:].split("=") for line in lines if line.startswith("--"))
-    given = {name: type(getattr(config, name))(value) for name, value in flags.items()}
-    assert Config.resolve(given, (28, 28, 1)) == config
