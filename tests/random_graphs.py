@@ -14,12 +14,14 @@ from helpers import L
 from keras import ops
 
 import thermometer_tf as tt
-from thermometer_tf.bounds import intervals, linear
+from thermometer_tf.bounds import hidden, intervals, linear
 from thermometer_tf.bounds.choices import Choices
 from thermometer_tf.bounds.dual import Branches
+from thermometer_tf.bounds.lines import Network
 from thermometer_tf.bounds.reduction import Reduction
 from thermometer_tf.graph import activations, outputs, program
 from thermometer_tf.graph.maxima import as_relus
+from thermometer_tf.graph.ops import Box
 from thermometer_tf.graph.reader import freeze, lower
 from thermometer_tf.graph.rules import RULES, idle
 from thermometer_tf.layers import ENCODERS
@@ -211,6 +213,13 @@ def build(seed):
     return tt.Classifier(encoder, network, value_range=scale), shape
 
 
+def assert_inside(values, regions):
+    for value, region in zip(values, regions, strict=True):
+        lowest, highest = map(np.asarray, region.box())
+        value = np.reshape(value, (-1, *lowest.shape))
+        assert (lowest <= value).all() and (value <= highest).all()
+
+
 def check(seed):
     """No bound gets a tolerance: each must cover Keras's own rounding."""
     model, shape = build(seed)
@@ -235,30 +244,27 @@ def check(seed):
     scores = np.asarray(returned if steps is whole else outputs.read(returned).logits)
     if getattr(whole[-1].op, "function", None) is keras.activations.log_softmax:
         scores = program.call(steps, code).numpy()
-    for value, region in zip(
-        [*program.run(steps, code), scores], [*regions, regions[-1]], strict=True
-    ):
-        lowest, highest = region.box()
-        value = np.reshape(value, (-1, *lowest.shape))
-        assert (lowest <= value).numpy().all() and (value <= highest).numpy().all()
+    assert_inside([*program.run(steps, code), scores], [*regions, regions[-1]])
 
     scores = scores.astype(np.float64).reshape(128, 2, -1)
     least = (scores[:, [0, 1], [0, 1], None] - scores).min(axis=0)
     assert (intervals.margins(steps, regions, tf.constant([0, 1])).numpy() <= least).all()
-    objective = tf.one_hot([0, 1], scores.shape[2]) - tf.one_hot([1, 0], scores.shape[2])
-    bound = linear.tightened(steps, regions, objective, tf.constant(2)).numpy()
-    assert np.isfinite(bound).all() and (bound <= least[[0, 1], [1, 0]]).all()
+    network = Network(as_relus(steps, code.shape[1:]), code.shape[1:])
+    values = program.run(network.program, code)
+    np.testing.assert_allclose(values[-1], program.call(steps, code), **tolerance)
+    objective = np.float32(np.eye(2, scores.shape[2]) - np.eye(2, scores.shape[2])[::-1])
+    regions, rough = hidden.tightened(network, start, objective[:, None], 2**20)
+    assert_inside(values, regions)
+    tuned = linear.tightened(network.program, regions, tf.constant(objective), tf.constant(2))
+    for bound in (rough[:, 0], tuned.numpy()):
+        assert np.isfinite(bound).all() and (bound <= least[[0, 1], [1, 0]]).all()
 
-    with_relus = as_relus(steps, code.shape[1:])
-    np.testing.assert_allclose(
-        program.call(with_relus, code), program.call(steps, code), **tolerance
-    )
-    reduced = Reduction(with_relus, Choices(model.encoder, centres[0], epsilon), 2, np.inf)
+    known = [Box(*(end[:1] for end in region.box())) for region in regions]
+    reduced = Reduction(network, Choices(model.encoder, centres[0], epsilon), known, 2, np.inf)
     goals, whole = reduced.outputs(objective[:1]), Branches.whole(reduced.solver.units, 1)
     (bound,) = reduced.solver(goals, np.arange(1), whole, 3, 0.5).bound
     assert -np.inf < bound <= least[0, 1]
-    lowest, highest = reduced.regions[-1].box()
-    assert (lowest.numpy() <= scores[:, 0]).all() and (scores[:, 0] <= highest.numpy()).all()
+    assert_inside([value[::2] for value in values], reduced.regions)
 
     with tf.GradientTape() as tape:  # What an attack needs, in its fastest type.
         tape.watch(code)

@@ -7,6 +7,7 @@ from helpers import L
 
 import thermometer_tf as tt
 from thermometer_tf.bounds import intervals, linear
+from thermometer_tf.graph.maxima import as_relus
 from thermometer_tf.graph.reader import lower
 from thermometer_tf.layers import ENCODERS
 from thermometer_tf.models.networks import build_network
@@ -53,6 +54,8 @@ def both_bounds(model, pixels, labels, epsilon):
     rivals = (labels + 1) % 3
     loose = intervals.margins(steps, regions, labels).numpy()[np.arange(len(labels)), rivals]
     objective = tf.one_hot(labels, 3) - tf.one_hot(rivals, 3)
+    steps = as_relus(steps, model.network.input_shape[1:])
+    regions = intervals.propagate(steps, regions[0])
     return loose, linear.tightened(steps, regions, objective, tf.constant(5)).numpy()
 
 

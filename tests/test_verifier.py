@@ -10,9 +10,10 @@ import pytest
 from helpers import L
 
 import thermometer_tf as tt
-from thermometer_tf.bounds import verifier
+from thermometer_tf.bounds import intervals, verifier
 from thermometer_tf.bounds.choices import Choices
 from thermometer_tf.bounds.dual import Branches
+from thermometer_tf.bounds.lines import Network
 from thermometer_tf.bounds.reduction import Reduction
 from thermometer_tf.errors import UserError
 from thermometer_tf.evaluation import ensemble
@@ -43,7 +44,7 @@ def examples(encoding, count, levels=4, pool=False):
 def test_a_discretized_model_is_decided_exactly(encoding, levels, epsilon, pool):
     model, pixels, labels = examples(encoding, 16, levels, pool)
     robust = helpers.truly_robust(model, pixels, labels, epsilon)
-    proved, proposals = verifier.verify(model, pixels, labels, epsilon, "thorough")
+    proved, proposals = verifier.Verifier(model)(pixels, labels, epsilon, "thorough")
     assert (proved == robust).all() and 0 < robust.sum() < len(robust)
     assert ((helpers.predicted(model, proposals) == labels) == robust).all()
     assert ball.contains(pixels, proposals, epsilon).all()
@@ -67,7 +68,8 @@ def test_any_multipliers_bound_every_point_of_their_branch():
     model, (image,), _ = examples("none", 1)
     random, steps = np.random.default_rng(0), lower(model.network, SHAPE)
     choices = Choices(model.encoder, image, 0.2)
-    reduced = Reduction(steps, choices, 0, np.inf)
+    known = intervals.propagate(steps, choices.region)
+    reduced = Reduction(Network(steps, SHAPE), choices, known, 0, np.inf)
     units, goals = reduced.solver.units, reduced.outputs(np.float32([[1, -1, 0, 0]]))
     taken = random.integers(0, 2, (200, choices.count))
     values, inputs = taken, np.tile(units.inputs.constant, (200, 1))
@@ -86,9 +88,9 @@ def test_any_multipliers_bound_every_point_of_their_branch():
 
 def test_an_image_with_too_many_undecided_units_stays_open(monkeypatch):
     model, pixels, labels = examples("none", 4)
-    assert verifier.verify(model, pixels, labels, 0.05, "default").proved.any()
-    monkeypatch.setitem(verifier.EFFORTS, "tiny", verifier.Effort(1, (0,), 32, 1))
-    assert not verifier.verify(model, pixels, labels, 0.05, "tiny").proved.any()
+    assert verifier.Verifier(model)(pixels, labels, 0.05, "default").proved.any()
+    monkeypatch.setitem(verifier.EFFORTS, "tiny", verifier.Effort(0, 1, ((0, 32),), 1))
+    assert not verifier.Verifier(model)(pixels, labels, 0.05, "tiny").proved.any()
 
 
 def test_a_radius_is_proved_and_the_next_is_not():

@@ -1,10 +1,12 @@
 """The attacker's freedom on one image, as variables from 0 to 1."""
 
 import numpy as np
+import scipy.sparse
 import tensorflow as tf
 
 from thermometer_tf.bounds.intervals import Codes, input_region
 from thermometer_tf.graph.rounding import relative_error
+from thermometer_tf.graph.stencil import Rows, to_array
 from thermometer_tf.layers.encoders import Encoder
 from thermometer_tf.threat import ball
 
@@ -30,24 +32,20 @@ class Choices:
             stops = [encoder.code(tf.minimum(low + slot, high)) for slot in range(most + 1)]
         else:
             stops = list(region)
-        self.base, self.slots = stops[0], len(stops) - 1
+        self.base, self.slots = np.float64(stops[0]).ravel(), len(stops) - 1
         moves = np.diff(np.reshape(stops, [len(stops), pixels.size, -1]), axis=0)
-        moving = moves.any(axis=0).sum(axis=1) > 0
+        moving = np.asarray(moves.any(axis=(0, 2)))
         moving[0] = True  # So that no matrix is empty.
-        self._moving = np.flatnonzero(moving)
-        self._moves, self.count = moves[:, moving], self.slots * len(self._moving)
+        self._moving, self.count = np.flatnonzero(moving), self.slots * moving.sum()
+        slot, value, bit = where = np.nonzero(moves := moves[:, moving])
+        entries = self._moving[value] * encoder.depth + bit, slot * len(self._moving) + value
+        self._moves = scipy.sparse.csr_array((moves[where], entries), (len(self.base), self.count))
         roundings = 2 * self.slots * (encoder.depth + 4)
-        self.noise = relative_error(roundings) * region.box().magnitude()
+        self.noise = relative_error(roundings) * np.ravel(region.box().magnitude())
 
-    def coefficients(self, on_input: tf.Tensor) -> tf.Tensor:
+    def coefficients(self, on_input: Rows) -> np.ndarray:
         """Maps coefficients on the network's input to [rows, count] ones on the variables."""
-        rows, depth = len(on_input), self._encoder.depth
-        if len(self._moving) * depth < self.base.shape.num_elements():
-            on_input = tf.gather(tf.reshape(on_input, [rows, -1, depth]), self._moving, axis=1)
-        if depth == 1:
-            return tf.reshape(tf.reshape(on_input, [rows, 1, -1]) * self._moves[..., 0], [rows, -1])
-        by_value = tf.reshape(on_input, [rows, -1, depth])
-        return tf.reshape(tf.einsum("rpd,spd->rsp", by_value, self._moves), [rows, -1])
+        return to_array(on_input @ self._moves)
 
     def pixels(self, variables: np.ndarray) -> np.ndarray:
         """Returns the images inside the ball that are nearest to [B, count] zeros and ones."""

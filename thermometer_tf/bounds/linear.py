@@ -1,4 +1,4 @@
-"""A backward linear bound (CROWN; Zhang et al. 2018) over interval bounds, with tuned slopes.
+"""A backward linear bound (CROWN; Zhang et al. 2018) over given bounds, with tuned slopes.
 
 Any lower slope in [0, 1] for each undecided ReLU gives a sound bound, so the slopes are climbed
 for each image and class (Xu et al. 2021). At the input the bound is minimised exactly, over each

@@ -8,7 +8,7 @@ import numpy as np
 from thermometer_tf.attacks import catalog
 from thermometer_tf.attacks.attacker import Attacker
 from thermometer_tf.bounds.prover import Prover
-from thermometer_tf.bounds.verifier import EFFORTS, verify
+from thermometer_tf.bounds.verifier import Verifier
 from thermometer_tf.evaluation.judge import Judge
 from thermometer_tf.graph.precision import full_precision
 from thermometer_tf.graph.split import as_classifier
@@ -19,7 +19,7 @@ from thermometer_tf.settings.evaluation import Evaluation
 from thermometer_tf.threat.checks import check_epsilon, check_examples
 
 _RADII = 1000
-_ATTACK_STEPS = {"default": 20, "thorough": 100}
+_ATTACK_STEPS = {"quick": 5, "default": 20, "thorough": 100}
 
 
 class Certifier:
@@ -27,20 +27,21 @@ class Certifier:
 
     def __init__(self, model: Classifier, placement: Placement) -> None:
         self.model, self.prover = model, Prover(model, placement)
+        self.verifier = Verifier(model)
         self.judge, self.attacker = Judge(model, placement), Attacker(model, placement)
 
     def __call__(
         self, pixels: np.ndarray, labels: np.ndarray, epsilon: float, budget: str
     ) -> np.ndarray:
         proved = self.prover(pixels, labels, epsilon)
-        if budget not in EFFORTS or proved.all():
+        if proved.all():
             return proved
         # A short attack costs far less than an attempt on an image that can be broken.
         rows, attack = np.flatnonzero(~proved), catalog.strongest(self.model.encoder)
         options: dict[str, Any] = {"epsilon": epsilon, "steps": _ATTACK_STEPS[budget], "seed": 0}
         found = self.attacker(attack, pixels[rows], labels[rows], **options)
         if len(rows := rows[self.judge.correct(found, labels[rows])]):
-            proved[rows] = verify(self.model, pixels[rows], labels[rows], epsilon, budget).proved
+            proved[rows] = self.verifier(pixels[rows], labels[rows], epsilon, budget).proved
         return proved
 
     def radii(self, pixels: np.ndarray, labels: np.ndarray, budget: str) -> np.ndarray:
@@ -80,7 +81,7 @@ def certify(
     with full_precision(certifier.model):
         if tighten:
             return certifier(pixels, labels, epsilon, budget)
-        return certifier.prover.by_intervals(pixels, labels, epsilon)
+        return certifier.prover(pixels, labels, epsilon)
 
 
 def certified_radius(

@@ -1,5 +1,6 @@
 """Puts each chunk of images through certificates, the ensemble and the named attacks."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import thermometer_tf
-from thermometer_tf.bounds.verifier import EFFORTS
+from thermometer_tf.bounds.verifier import Verdicts
 from thermometer_tf.data.chunks import Batches, chunks
 from thermometer_tf.errors import UserError
 from thermometer_tf.evaluation import ensemble, proposers
@@ -158,14 +159,22 @@ class Evaluator:
         """Returns the mask of the images that each row of the report leaves standing."""
         everyone = np.ones_like(standings.correct)
         masks = {"examples": everyone, "clean_accuracy": standings.correct}
-        proved = ~everyone
+        verdicts, budget = Verdicts(~everyone, standings.pixels.copy()), self.settings.budget
+        verify = functools.partial(standings.verify, self._certifier.verifier, verdicts)
         if self._prover:
-            proved = masks["certified_accuracy"] = standings.prove(self._prover)
-        for one in standings.survive(passes, proved):
+            masks["certified_accuracy"] = verdicts.proved
+            verdicts.proved[:] = standings.prove(self._prover)
+        for index, one in enumerate(standings.survive(passes, verdicts.proved)):
             masks[ENSEMBLE + one.row] = standings.robust.copy()
             advance(one)
-        if self._prover and self.settings.budget in EFFORTS:
-            proved |= standings.verify(standings.robust & ~proved, self.settings.budget)
+            # One pass breaks most of what can be broken, and a proof costs less than the rest.
+            if self._prover and index == 0:
+                verify("default" if budget == "thorough" else budget)
+        if self._prover and budget != "quick":
+            if budget == "thorough":
+                verify(budget)
+            moved = standings.robust & (verdicts.proposals != standings.pixels).any(axis=(1, 2, 3))
+            standings.offer(BRANCHING, lambda *_: verdicts.proposals[moved], moved)
             masks[ENSEMBLE + BRANCHING] = standings.robust.copy()
         masks |= {one.row: standings.attack(one, everyone) for one in self._named}
         if self._transfer:

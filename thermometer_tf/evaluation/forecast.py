@@ -29,7 +29,7 @@ def warn_if_long(
     if_all_stand = (time.monotonic() - started) / len(standing) * passes
     # Proofs can only shorten the forecast, so a short one need not wait for them.
     if prover and if_all_stand * standing.mean() > HOUR:
-        standing &= ~prover.by_intervals(*sample, epsilon)
+        standing &= ~prover(*sample, epsilon)
     if (seconds := if_all_stand * standing.mean()) > HOUR:
         _LOG.warning(
             "This evaluation can take up to %s here, if most images resist. For a cheaper "

@@ -9,7 +9,7 @@ import numpy as np
 
 from thermometer_tf.attacks.attacker import Attacker
 from thermometer_tf.bounds.prover import Prover
-from thermometer_tf.bounds.verifier import verify
+from thermometer_tf.bounds.verifier import Verdicts, Verifier
 from thermometer_tf.evaluation.certify import Certifier
 from thermometer_tf.evaluation.ensemble import Pass
 from thermometer_tf.evaluation.journal import Journal, digest
@@ -65,17 +65,18 @@ class Standings:
             proved[rows] = self._remember("proof", compute)["proved"]
         return proved
 
-    def verify(self, among: np.ndarray, budget: str) -> np.ndarray:
-        """Branches on a mask's images, and returns the mask of those that it proves."""
-        proved, proposals, rows = np.zeros_like(among), self.pixels.copy(), np.flatnonzero(among)
+    def verify(self, verifier: Verifier, verdicts: Verdicts, budget: str) -> None:
+        """Adds to `verdicts` what the verifier makes of the standing images that it leaves open."""
+        unchanged = (verdicts.proposals == self.pixels).all(axis=(1, 2, 3))
+        rows = np.flatnonzero(self.robust & ~verdicts.proved & unchanged)
+
+        def compute(part: np.ndarray) -> Arrays:
+            return verifier(self.pixels[part], self.labels[part], self.epsilon, budget)._asdict()
+
         for start in range(0, len(rows), _VERIFIED_TOGETHER):
             part = rows[start : start + _VERIFIED_TOGETHER]
-            examples = self.bench.attacker.model, self.pixels[part], self.labels[part]
-            compute = functools.partial(verify, *examples, self.epsilon, budget)
-            found = self._remember(digest(part), lambda f=compute: f()._asdict())  # type: ignore[misc]
-            proved[part], proposals[part] = found["proved"], found["proposals"]
-        self.offer(BRANCHING, lambda *_: proposals[among], among)
-        return proved
+            found = self._remember((budget, digest(part)), functools.partial(compute, part))
+            verdicts.proved[part], verdicts.proposals[part] = found["proved"], found["proposals"]
 
     def radii(self, certifier: Certifier, budget: str) -> np.ndarray:
         def compute() -> Arrays:

@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from thermometer_tf.graph.ops import Box, Op, PullBack, transpose
 from thermometer_tf.graph.rounding import TINY, relative_error
+from thermometer_tf.graph.stencil import Rows, Stencil, positions
 
 
 def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -105,18 +107,28 @@ class Affine(Op):
         product, kernel, like = self.product, self.kernel, boxes[0].lower
 
         def pull(outer: tf.Tensor) -> list[tf.Tensor]:
-            # An eager tape would also run the layer, and work out its kernel's gradient.
-            if isinstance(product, Convolution) and product.groups == max(product.dilation) == 1:
-                shape = [outer.shape[0] or tf.shape(outer)[0], *like.shape[1:]]
-                inner = tf.nn.conv2d_transpose(
-                    outer, kernel, shape, product.strides, product.padding
-                )
-                return [tf.ensure_shape(inner, [None, *like.shape[1:]])]
-            if product is tf.multiply:
-                return [outer * kernel]
             return transpose(Affine(product, kernel), [like], outer)
 
         return lambda outer, _: (pull(outer), 0.0 if self.bias is None else outer * self.bias)
+
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+        (shape,), product = shapes, self.product
+        if product is tf.multiply:
+            return [Stencil.diagonal(np.broadcast_to(self.kernel, shape)).pull]
+        weights = np.reshape(self.kernel, (-1, self.kernel.shape[-1])).T.copy()
+        if len(shape) == 1:
+            return [lambda outer: outer @ weights]
+        taps = positions(shape)
+        if isinstance(product, Convolution):
+            window = self.kernel.shape[:2], product.strides, product.dilation
+            taps = tf.image.extract_patches(taps, *([1, *w, 1] for w in window), product.padding)
+            by_group = np.reshape(
+                taps, (-1, math.prod(window[0]), product.groups, self.kernel.shape[2])
+            )
+            taps = by_group.swapaxes(1, 2)
+        return [
+            Stencil(np.reshape(taps, (-1, weights.shape[1])) - 1, weights, math.prod(shape)).pull
+        ]
 
     def frozen(self, dtype: Any) -> "Affine":
         """Returns the operation in that type, to be differentiated by its input alone."""

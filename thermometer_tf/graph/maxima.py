@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from thermometer_tf.graph.ops import RELU, Linear, Maximum, Op
+from thermometer_tf.graph.ops import RELU, Box, Linear, Maximum, Op
 from thermometer_tf.graph.program import Program, run
 from thermometer_tf.graph.value import Tape, Value
 
@@ -25,8 +25,15 @@ def as_relus(program: Program, shape: Sequence[int]) -> Program:
     return tape.steps
 
 
+class _Winner(Linear):
+    """Takes b too, for an interval that is as tight as that of the maximum."""
+
+    def bound(self, *boxes: Box) -> Box:
+        return Box(*map(tf.maximum, boxes[0], boxes[2]))
+
+
 def _winners(x: Value) -> Value:
     """Of an odd number of entrants, the middle one is in both halves."""
     half = (x.shape[0] + 1) // 2
     a, b = x.then(Linear(lambda v: v[:, :half])), x.then(Linear(lambda v: v[:, -half:]))
-    return a + (b - a).then(RELU)
+    return a.then(_Winner(lambda a, excess, b: a + excess + 0 * b, fan_in=3), (b - a).then(RELU), b)

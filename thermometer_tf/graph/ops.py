@@ -2,12 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+import scipy.sparse
 import tensorflow as tf
 
 from thermometer_tf.graph.rounding import TINY, relative_error
+from thermometer_tf.graph.stencil import Rows, Stencil, positions, to_array
 
 
 class Box(NamedTuple):
@@ -56,6 +60,10 @@ class Op:
     def relax(self, *boxes: Box) -> PullBack:
         raise NotImplementedError
 
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+        """For a linear operation, maps coefficients on its output to those on each input."""
+        raise NotImplementedError
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Linear(Op):
@@ -85,6 +93,21 @@ class Linear(Op):
     def relax(self, *boxes: Box) -> PullBack:
         return lambda outer, _: (transpose(self, [box.lower for box in boxes], outer), 0.0)
 
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+        if self.fan_in > len(shapes):
+            return [functools.partial(self._pull_densely, tf.zeros([1, *shapes[0]]))]
+        pulls: list[Callable[[Rows], Rows]] = []
+        for i, shape in enumerate(shapes):  # An output copies at most one value of each input.
+            taps = self(*(positions(other) * int(i == j) for j, other in enumerate(shapes))) - 1
+            stencil = Stencil(np.reshape(taps, (-1, 1)), np.ones((1, 1), "f"), math.prod(shape))
+            pulls.append(stencil.pull)
+        return pulls
+
+    def _pull_densely(self, like: tf.Tensor, outer: Rows) -> Rows:
+        rows = to_array(outer).reshape(-1, *self(like).shape[1:])
+        (inner,) = transpose(self, [like], tf.constant(rows))
+        return scipy.sparse.csr_array(np.reshape(inner, (len(rows), -1)))
+
     def _size(self, *boxes: Box) -> tf.Tensor:
         return self(*(box.magnitude() for box in boxes))
 
@@ -98,7 +121,10 @@ class Interpolation(Linear):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Maximum(Op):
-    """Each output is the greatest of `size` inputs, which `entrants` copies into [B, size, ...]."""
+    """Each output is the greatest of `size` inputs, which `entrants` copies into [B, size, ...].
+
+    Linear bounds take it as ReLUs: see `maxima`.
+    """
 
     function: Callable[..., tf.Tensor]
     size: int
@@ -107,17 +133,6 @@ class Maximum(Op):
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return self.function(*inputs)
-
-    def noise(self, *boxes: Box) -> tf.Tensor:
-        return relative_error(self.size + 4) * self(*(box.magnitude() for box in boxes))
-
-    def relax(self, *boxes: Box) -> PullBack:
-        """It lies above the input with the best lower bound, and below its own upper bound."""
-        lowers, top = [box.lower for box in boxes], self.interval(*boxes).upper
-        return lambda outer, _: (
-            _pull(self, lowers, tf.nn.relu(outer)),
-            tf.minimum(outer, 0.0) * top,
-        )
 
 
 class Pointwise(Op):
@@ -143,21 +158,21 @@ class Relu(Pointwise):
         return tf.where(box.upper > 0, relative_error(16) * box.magnitude(), 0.0)
 
     def linearize(self, *boxes: Box) -> tuple[list[tf.Tensor], Box]:
+        """The chord across its box, and the parallel through zero."""
         (box,) = boxes
-        is_on = tf.cast(box.lower >= 0, tf.float32)
-        return [is_on], Box(tf.zeros_like(is_on), (1 - is_on) * tf.nn.relu(box.upper))
+        above, below = tf.nn.relu(box.upper), tf.nn.relu(-box.lower)
+        chord = tf.math.divide_no_nan(above, above + below)
+        return [chord], Box(tf.zeros_like(chord), chord * below)
 
     def relax(self, *boxes: Box) -> PullBack:
         """It lies above slope * x for any slope in [0, 1], and below the chord across its box."""
-        (box,) = boxes
-        above, below = tf.nn.relu(box.upper), tf.nn.relu(-box.lower)
-        chord, undecided = tf.math.divide_no_nan(above, above + below), (above > 0) & (below > 0)
+        (box,), ((chord,), rest) = boxes, self.linearize(*boxes)
+        undecided = (box.upper > 0) & (box.lower < 0)
 
         def pull_back(outer: tf.Tensor, slope: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-            falling = tf.minimum(outer, 0.0) * chord
-            return [
-                tf.nn.relu(outer) * tf.where(undecided, slope, chord) + falling
-            ], falling * below
+            rising, falling = tf.nn.relu(outer), tf.minimum(outer, 0.0)
+            inner = rising * tf.where(undecided, slope, chord) + falling * chord
+            return [inner], falling * rest.upper
 
         return pull_back
 

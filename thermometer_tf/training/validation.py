@@ -64,9 +64,7 @@ class Validator:
         verdicts = {"clean_accuracy": correct, "attacked_accuracy": correct.copy()}
         proved = np.zeros_like(correct)
         if self._prover:
-            proved = verdicts["certified_accuracy"] = self._prover.by_intervals(
-                pixels, labels, epsilon
-            )
+            proved = verdicts["certified_accuracy"] = self._prover(pixels, labels, epsilon)
         if len(rows := np.flatnonzero(correct & ~proved)):
             examples = pixels[rows], labels[rows]
             attack = catalog.strongest(encoder)
