@@ -20,7 +20,7 @@ from thermometer_tf.bounds.dual import Branches
 from thermometer_tf.bounds.lines import Network
 from thermometer_tf.bounds.reduction import Reduction
 from thermometer_tf.graph import activations, outputs, program
-from thermometer_tf.graph.maxima import as_relus
+from thermometer_tf.graph.maxima import _Winner, as_relus
 from thermometer_tf.graph.ops import Box
 from thermometer_tf.graph.reader import freeze, lower
 from thermometer_tf.graph.rules import RULES, idle
@@ -220,6 +220,11 @@ def assert_inside(values, regions):
         assert (lowest <= value).all() and (value <= highest).all()
 
 
+def as_keras_does(op, *inputs):
+    """A maximum does not round, as a + relu(b - a) would."""
+    return tf.maximum(inputs[0], inputs[2]) if isinstance(op, _Winner) else op(*inputs)
+
+
 def check(seed):
     """No bound gets a tolerance: each must cover Keras's own rounding."""
     model, shape = build(seed)
@@ -250,7 +255,7 @@ def check(seed):
     least = (scores[:, [0, 1], [0, 1], None] - scores).min(axis=0)
     assert (intervals.margins(steps, regions, tf.constant([0, 1])).numpy() <= least).all()
     network = Network(as_relus(steps, code.shape[1:]), code.shape[1:])
-    values = program.run(network.program, code)
+    values = program.run(network.program, code, as_keras_does)
     np.testing.assert_allclose(values[-1], program.call(steps, code), **tolerance)
     objective = np.float32(np.eye(2, scores.shape[2]) - np.eye(2, scores.shape[2])[::-1])
     regions, rough = hidden.tightened(network, start, objective[:, None], 2**20)

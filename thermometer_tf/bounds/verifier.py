@@ -151,7 +151,9 @@ class _Job:
 
         # Each image's worst class first: if that cannot be proved, the others need not be.
         worst, least = slack.argmin(axis=1), slack.min(axis=1)
-        tried = finite & (least <= 0) & (least > -_UNTUNABLE * spread)
+        # The first bound took codes for a box, which says little about an exact look-up.
+        near = within & self._encoder.discrete | (least > -_UNTUNABLE * spread)
+        tried = finite & near & (least <= 0)
         tune(np.flatnonzero(tried), worst[tried])
         least = slack[np.arange(len(rows)), worst]
         tune(*np.nonzero((finite & (least > 0))[:, None] & (slack <= 0)))
