@@ -34,10 +34,11 @@ setup(
         "numpy>=2.2",
         "pillow>=11.3",  # The first whose wheels read AVIF.
         "psutil>=5.9",
-        "scipy>=1.13",  # TFDS reads SVHN's files with it.
+        "scipy>=1.13",
         "tensorboard",  # tf.summary needs it, and TensorFlow does not install it.
         f"{TENSORFLOW}>=2.20",
         "tensorflow-datasets>=4.9.10",
+        "threadpoolctl>=3.5",
         "tqdm>=4.66",
     ],
     extras_require={

@@ -258,8 +258,10 @@ def check(seed):
     values = program.run(network.program, code, as_keras_does)
     np.testing.assert_allclose(values[-1], program.call(steps, code), **tolerance)
     objective = np.float32(np.eye(2, scores.shape[2]) - np.eye(2, scores.shape[2])[::-1])
-    regions, rough = hidden.tightened(network, start, objective[:, None], 2**20)
-    assert_inside(values, regions)
+    regions = [start]
+    for _ in range(2):
+        regions, rough = hidden.tightened(network, regions, objective[:, None], np.full(2, 2**20))
+        assert_inside(values, regions)
     tuned = linear.tightened(network.program, regions, tf.constant(objective), tf.constant(2))
     for bound in (rough[:, 0], tuned.numpy()):
         assert np.isfinite(bound).all() and (bound <= least[[0, 1], [1, 0]]).all()

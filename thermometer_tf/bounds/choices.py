@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from thermometer_tf.bounds.intervals import Codes, input_region
 from thermometer_tf.graph.rounding import relative_error
-from thermometer_tf.graph.stencil import Rows, to_array
+from thermometer_tf.graph.stencil import Sums
 from thermometer_tf.layers.encoders import Encoder
 from thermometer_tf.threat import ball
 
@@ -43,9 +43,9 @@ class Choices:
         roundings = 2 * self.slots * (encoder.depth + 4)
         self.noise = relative_error(roundings) * np.ravel(region.box().magnitude())
 
-    def coefficients(self, on_input: Rows) -> np.ndarray:
-        """Maps coefficients on the network's input to [rows, count] ones on the variables."""
-        return to_array(on_input @ self._moves)
+    def coefficients(self, on_input: Sums) -> np.ndarray:
+        """Maps weights on the network's input to [sums, count] ones on the variables."""
+        return np.ascontiguousarray(on_input.weights.T @ self._moves[on_input.places])
 
     def pixels(self, variables: np.ndarray) -> np.ndarray:
         """Returns the images inside the ball that are nearest to [B, count] zeros and ones."""

@@ -1,48 +1,59 @@
-"""Linear bounds on the hidden units that intervals leave undecided.
+"""Backward linear bounds on the hidden units that intervals leave undecided."""
 
-Each ReLU lies between two parallel lines (Weng et al. 2018), so one pass gives both ends.
-"""
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from thermometer_tf.bounds import intervals
-from thermometer_tf.bounds.lines import Lines, Network, Pulled, charge, flat, middle
+from thermometer_tf.bounds.lines import Lines, Network, flat, middle
 from thermometer_tf.graph.ops import Pointwise
 from thermometer_tf.graph.rounding import relative_error
+from thermometer_tf.graph.stencil import Sums
 
 
 def tightened(
-    network: Network, region: intervals.Region, objectives: np.ndarray, most: int
+    network: Network, known: Sequence[intervals.Region], objectives: np.ndarray, most: np.ndarray
 ) -> tuple[list[intervals.Region], np.ndarray]:
     """Returns bounds on every value, and [B, R] lower ones on [B, R, K] sums of the outputs.
 
-    An image with more than `most` undecided units goes on by intervals, and its sums get -inf.
+    Args:
+        known: the input's region alone, or an earlier call's bounds. The first call puts each ReLU
+            between parallel lines (Weng et al. 2018), so that one pass gives both ends of a unit.
+            A later one takes a tighter pass for each end (CROWN; Zhang et al. 2018).
+        most: an image with more undecided units goes on by intervals, and its sums get -inf.
     """
-    lines, box = Lines(network, region), region.box()
+    lines, box, left = Lines(network, known), known[0].box(), most.copy()
     centre, radius = middle(box)
     centre, radius = flat(centre).astype(float), flat(radius + relative_error(1) * box.magnitude())
 
-    def ends(image: int, forms: Pulled) -> np.ndarray:
-        value = forms.constant + forms.on_input @ centre[image]
-        error = forms.error + charge(forms.on_input, radius[image])
-        outward = np.array([[-np.inf], [np.inf]], np.float32)
-        return np.nextafter(np.array([value - error, value + error], np.float32), outward)
+    def ends(value: int, outer: Sums, below: bool) -> np.ndarray:
+        """Returns [2, sums] lower bounds on the sums and, unless `below`, on their negatives."""
+        forms = lines.pull(value, outer, below=below)
+        middles = forms.constant + forms.on_input.totals(centre)
+        error = forms.error + forms.on_input.charge(radius)
+        return np.nextafter(np.float32([middles - error, -middles - error]), np.float32(-np.inf))
 
-    left = np.full(len(objectives), most)
+    def both(value: int, picks: Sums) -> Any:
+        if len(known) == 1:
+            return ends(value, picks, False)
+        return [
+            ends(value, picks._replace(weights=w), True)[0] for w in (picks.weights, -picks.weights)
+        ]
+
     for step in network.program:
         if isinstance(step.op, Pointwise):
             loose = lines.loose()
-            counts = loose.sum(axis=1)
-            left[counts > left] = -1
+            left[loose.sum(axis=1) > left] = -1
             for value in step.inputs:
                 found = np.full((2, *loose.shape), np.nan, np.float32)
-                for i in np.flatnonzero((left >= 0) & (counts > 0)).tolist():
-                    parts = [ends(i, forms) for forms in lines.of_units(i, value, loose[i])]
-                    found[:, i, loose[i]] = np.concatenate(parts, axis=1)
-                lines.narrow(value, *found)
+                for places, picks in lines.picks(value, loose & (left >= 0)[:, None]):
+                    found[:, picks.images, places] = both(value, picks)
+                lines.narrow(value, found[0], -found[1])
             left -= lines.loose().sum(axis=1)
         lines.advance()
-    bounds = np.full(objectives.shape[:2], -np.inf)
-    for i in np.flatnonzero(left >= 0).tolist():
-        bounds[i] = ends(i, lines.pull(i, len(network.program), objectives[i]))[0]
+    bounds, last = np.full(objectives.shape[:2], -np.inf), len(network.program)
+    for places, picks in lines.picks(last, objectives.any(axis=2) & (left >= 0)[:, None]):
+        sums = Sums.of(picks.images, objectives[picks.images, places])
+        bounds[picks.images, places] = ends(last, sums, True)[0]
     return lines.regions, bounds

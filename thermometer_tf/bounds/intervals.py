@@ -112,7 +112,7 @@ def margins(
     rows = tf.gather(tf.transpose(last.kernel), labels)[:, :, None] - last.kernel
     radius = tf.einsum("bf,bfk->bk", (upper - lower) / 2, tf.abs(rows))
     if rounded:
-        noise = last.noise(features)
+        noise = relative_error(2 * last.roundings) * last.sizes()(features.magnitude())
         radius += (noise + true_class(noise, labels)) * wrong
     return true_class(centre, labels) - centre - radius
 

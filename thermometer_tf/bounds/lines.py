@@ -1,7 +1,7 @@
 """A network as a linear function inside each image's ball, up to an error.
 
-The error holds the rounding, and each curve's distance from its line. Coefficients stay sparse for
-as long as the layers are local, so their cost follows a unit's receptive field and not the image.
+The error holds the rounding, and each curve's distance from its line. Neighbouring units of all images
+are taken together, so the cost follows their receptive field and not the image.
 """
 
 import functools
@@ -9,19 +9,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 import tensorflow as tf
 
 from thermometer_tf.bounds import intervals
-from thermometer_tf.graph.ops import Box, Pointwise
+from thermometer_tf.graph.ops import RELU, Box, Pointwise
 from thermometer_tf.graph.program import Program
 from thermometer_tf.graph.rounding import relative_error
-from thermometer_tf.graph.stencil import Rows, Stencil, magnitudes
+from thermometer_tf.graph.stencil import Sums
 
 # A unit counts as linear if it is so to within this share of its layer's largest output.
 _LINEAR = 1e-5
 _UNDERFLOW = 2.0**-40
-_BATCH_ELEMENTS = 2**23
+_SUMS, _BATCH_ELEMENTS = 512, 2**23
 
 
 class Network:
@@ -39,30 +38,40 @@ class Pulled(NamedTuple):
     """Values of the float32 model, each within `error` of a linear form.
 
     Attributes:
-        on_units: coefficients on the outputs that were cut out, by the index of their step.
+        on_units: [sums, units] coefficients on the outputs that were cut out, by the index of their step.
     """
 
-    on_input: Rows
-    on_units: dict[int, Rows]
+    on_input: Sums
+    on_units: dict[int, np.ndarray]
     constant: np.ndarray
     error: np.ndarray
 
 
 class _Line(NamedTuple):
-    """Arrays are [B, values], or None for zeros. A linear step has no slopes of its own."""
+    """Arrays are [B, values], or None for zeros. A linear step has no slopes of its own.
+
+    Attributes:
+        floor: a ReLU's other slope, which only bounds it from below, with the same offset and error.
+    """
 
     slopes: list[np.ndarray]
+    floor: np.ndarray | None
     offset: np.ndarray | None
     error: np.ndarray | None
     cut: np.ndarray | None
 
 
 class Lines:
-    """Goes through a network eagerly, for a batch. `narrow` a step's inputs, then `advance`."""
+    """Goes through a network eagerly, for a batch. `narrow` a step's inputs, then `advance`.
 
-    def __init__(self, network: Network, region: intervals.Region) -> None:
-        self.network, self.regions = network, [region]
+    Args:
+        known: bounds on the input, and any that already hold on the values after it.
+    """
+
+    def __init__(self, network: Network, known: Sequence[intervals.Region]) -> None:
+        self.network, self.regions, self._known = network, [known[0]], known
         self._lines: list[_Line] = []
+        self._sizes: dict[int, np.ndarray] = {}
 
     def loose(self) -> np.ndarray:
         """Returns the [B, values] mask of the next step's outputs that are not yet linear."""
@@ -81,51 +90,69 @@ class Lines:
         """`cut` masks the next step's flat outputs that become variables of their own."""
         step, (op, boxes) = self.network.program[len(self._lines)], self._next()
         self.regions.append(intervals.apply(op, *(self.regions[i] for i in step.inputs)))
+        if (value := len(self._lines) + 1) < len(self._known):
+            self.narrow(value, *map(flat, self._known[value].box()))
         slopes: list[tf.Tensor] = []
         offset, error = getattr(op, "bias", None), op.noise(*boxes)
-        shape = boxes[0].lower.shape[0], *step.shape
         if isinstance(op, Pointwise):
             kept = np.float32(1) if cut is None else np.float32(~cut).reshape(step.shape)
             slopes, rest = op.linearize(*boxes)
             offset, radius = middle(rest)
             slopes, offset, error = [s * kept for s in slopes], offset * kept, error + radius * kept
+        if offset is not None:  # `pull` sums the offsets in float32.
+            error += relative_error(self.network.sizes[value] + 2) * abs(offset)
         offset, error = (
-            np.broadcast_to(part, shape).reshape(shape[0], -1) if tf.is_tensor(part) else None
+            flat(part + np.zeros((1, *step.shape), np.float32)) if tf.is_tensor(part) else None
             for part in (offset, error)
         )
-        self._lines.append(_Line(list(map(flat, slopes)), offset, error, cut))
+        floor = np.float32(flat(boxes[0].upper > -boxes[0].lower)) if op is RELU else None
+        self._lines.append(_Line(list(map(flat, slopes)), floor, offset, error, cut))
 
-    def of_units(self, image: int, value: int, mask: np.ndarray) -> Iterator[Pulled]:
-        """Yields the forms of some flat positions of one image's value, part by part."""
-        rows, most = np.flatnonzero(mask), max(_BATCH_ELEMENTS // max(self.network.sizes), 1)
-        for part in np.array_split(np.int32(rows), -(-len(rows) // most)):
-            entries = np.ones(len(part), np.float32), part, np.arange(len(part) + 1, dtype=np.int32)
-            yield self.pull(image, value, scipy.sparse.csr_array(entries, (len(part), len(mask))))
+    def picks(self, value: int, mask: np.ndarray) -> Iterator[tuple[np.ndarray, Sums]]:
+        """Yields the positions in a [B, values] mask, part by part, with the sums that pick them."""
+        images, places = np.nonzero(mask)
+        pixels = places // self.regions[value].box().lower.shape[-1]
+        order = np.argsort(pixels, kind="stable")
+        most = np.clip(_BATCH_ELEMENTS // max(self.network.sizes), 1, _SUMS)
+        starts = np.unique(pixels[order], return_index=True)[1]
+        starts = starts[np.unique(starts // most, return_index=True)[1]]
+        for near in np.split(order, starts[1:]) if len(order) else ():
+            for part in np.array_split(near, max(round(len(near) / most), 1)):
+                used = np.unique(places[part])
+                yield (
+                    places[part],
+                    Sums(images[part], used, np.float32(used[:, None] == places[part])),
+                )
 
-    def pull(self, image: int, value: int, outer: Rows) -> Pulled:
-        """Returns the forms of weighted sums of one image's value."""
+    def pull(self, value: int, outer: Sums, *, below: bool = False) -> Pulled:
+        """Returns the forms of weighted sums of a value.
+
+        Args:
+            below: gives forms that are tighter from below, and no bound from above.
+        """
         pending, on_units = {value: outer}, {}
-        constant, error = np.zeros(outer.shape[0]), np.full(outer.shape[0], _UNDERFLOW)
+        constant, error = np.zeros(len(outer.images)), np.full(len(outer.images), _UNDERFLOW)
         while (index := max(pending) - 1) >= 0:
             outer, line = pending.pop(index + 1), self._lines[index]
             if line.cut is not None:
-                on_units[index] = outer[:, np.flatnonzero(line.cut)]
+                on_units[index] = outer.at(np.flatnonzero(line.cut)).T
             if line.offset is not None:
-                constant += outer @ np.float64(line.offset[image])
+                constant += outer.totals(line.offset)
             if line.error is not None:
-                error += charge(outer, line.error[image])
-            pulls = [Stencil.diagonal(slope[image]).pull for slope in line.slopes]
-            sources = self.network.program[index].inputs
-            for source, pull in zip(sources, pulls or self.network.transposes(index), strict=True):
-                part = pull(outer)
+                error += outer.charge(line.error)
+            parts = [outer.times(slope, line.floor if below else None) for slope in line.slopes]
+            parts = parts or [pull(outer) for pull in self.network.transposes(index)]
+            for source, part in zip(self.network.program[index].inputs, parts, strict=True):
                 if source in pending:
-                    part = part + pending[source]
-                    size = np.maximum(
-                        *(abs(flat(end)[image]) for end in self.regions[source].box())
-                    )
-                    error += relative_error(4) * charge(part, size)
+                    part = part.plus(pending[source])
+                    error += relative_error(4) * part.charge(self._magnitude(source))
                 pending[source] = part
         return Pulled(pending[0], on_units, constant, error)
+
+    def _magnitude(self, value: int) -> np.ndarray:
+        if value not in self._sizes:
+            self._sizes[value] = flat(self.regions[value].box().magnitude())
+        return self._sizes[value]
 
     def _next(self) -> tuple[Pointwise, list[Box]]:
         step = self.network.program[len(self._lines)]
@@ -140,8 +167,3 @@ def middle(box: Box) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns a box's centre and radius."""
     centre = (box.lower + box.upper) / 2
     return centre, tf.maximum(box.upper - centre, centre - box.lower)
-
-
-def charge(coefficients: Rows, errors: np.ndarray) -> np.ndarray:
-    """Bounds each row's sum of its coefficients' magnitudes times their values' errors."""
-    return magnitudes(coefficients) @ errors * (1 + relative_error(len(errors) + 8))

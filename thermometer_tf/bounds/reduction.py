@@ -9,10 +9,11 @@ import numpy as np
 
 from thermometer_tf.bounds.choices import Choices
 from thermometer_tf.bounds.dual import Branches, Forms, Solver, Units, joined
-from thermometer_tf.bounds.lines import Lines, Network, Pulled, charge, flat
+from thermometer_tf.bounds.lines import Lines, Network, Pulled
 from thermometer_tf.graph.ops import RELU, Box, Pointwise
 from thermometer_tf.graph.program import Step
-from thermometer_tf.graph.stencil import to_array
+from thermometer_tf.graph.rounding import relative_error
+from thermometer_tf.graph.stencil import Sums
 
 _RATE = 0.5
 
@@ -31,7 +32,7 @@ class Reduction:
     def __init__(
         self, network: Network, choices: Choices, known: list[Box], steps: int, most: float
     ) -> None:
-        self._lines, self._choices = Lines(network, choices.region), choices
+        self._lines, self._choices = Lines(network, [choices.region, *known[1:]]), choices
         #: Bounds on the outputs that were cut out, by the index of their step.
         self._uppers: dict[int, np.ndarray] = {}
         none = np.zeros(0, np.float32)
@@ -43,11 +44,14 @@ class Reduction:
         for index, step in enumerate(network.program):
             is_curved = isinstance(step.op, Pointwise)
             self._lines.advance(self._cut(index, step, steps, most) if is_curved else None)
-            self._lines.narrow(index + 1, *map(flat, known[index + 1]))
 
     def outputs(self, objectives: np.ndarray) -> Forms:
         """Returns the forms of [rows, K] weighted sums of the network's outputs."""
-        return self._forms(self._lines.pull(0, len(self.regions) - 1, objectives))
+        return self._forms(
+            self._lines.pull(
+                len(self.regions) - 1, Sums.of(np.zeros(len(objectives), int), objectives)
+            )
+        )
 
     def _cut(self, index: int, step: Step, steps: int, most: float) -> np.ndarray | None:
         """Tightens a step's inputs, and returns the mask of the new units, if there are any."""
@@ -58,7 +62,8 @@ class Reduction:
         if not rows.any():
             return None
         for value in step.inputs:
-            forms = joined(list(map(self._forms, self._lines.of_units(0, value, rows))))
+            picks = self._lines.picks(value, rows[None])
+            forms = joined([self._forms(self._lines.pull(value, part)) for _, part in picks])
             self._tighten(value, rows, forms, steps if self._uppers else 0)
         units = self._lines.loose()[0] & rows
         if step.op is not RELU or not units.any():
@@ -80,12 +85,12 @@ class Reduction:
 
     def _forms(self, pulled: Pulled) -> Forms:
         choices, count = self._choices, len(pulled.error)
-        constant = pulled.constant + pulled.on_input @ choices.base
-        error = pulled.error + charge(pulled.on_input, choices.noise)
+        constant = pulled.constant + pulled.on_input.totals(choices.base[None])
+        error = pulled.error + pulled.on_input.charge(choices.noise[None])
         blocks = [choices.coefficients(pulled.on_input)]
-        size = abs(constant) + error + charge(blocks[0], np.ones(choices.count, np.float32))
+        size = abs(constant) + error + abs(blocks[0]).sum(axis=1)
         for index, upper in self._uppers.items():
-            none = np.zeros((count, len(upper)), np.float32)
-            blocks.append(to_array(pulled.on_units.get(index, none)))
-            size += charge(blocks[-1], upper)
+            blocks.append(pulled.on_units.get(index, np.zeros((count, len(upper)), np.float32)))
+            size += abs(blocks[-1]) @ upper
+        size *= 1 + relative_error(sum(block.shape[1] for block in blocks) + 8)
         return Forms(blocks, *(part.astype(np.float32) for part in (constant, error, size)))

@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import threadpoolctl
 
 from thermometer_tf.bounds import hidden, intervals, linear, prover
 from thermometer_tf.bounds.branching import Search
@@ -21,10 +23,10 @@ from thermometer_tf.graph.reader import lower
 from thermometer_tf.models.classifier import Classifier
 
 _MOST_THREADS = 8
-_BATCH, _BATCH_ELEMENTS = 16, 2**21
+_BATCH, _BATCH_ELEMENTS = 32, 2**21
 _SLOPE_STEPS, _ROOT_STEPS = 8, 30
-# Tuning slopes cannot rescue a bound this far below zero, in spreads of the clean scores.
-_UNTUNABLE = 0.5
+# Only branching can rescue a bound this far below zero, in spreads of the clean scores.
+_NEAR = 0.15
 
 
 class Effort(NamedTuple):
@@ -73,13 +75,16 @@ class Verifier:
             job = _Job(*parts, pixels, labels, float(epsilon), EFFORTS[budget])
         size = np.clip(_BATCH_ELEMENTS // sum(job.network.sizes), 1, _BATCH)
         rows = np.arange(len(labels))
-        with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        with (
+            threadpoolctl.threadpool_limits(1, "blas"),  # Its threads would spin against ours.
+            concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
+        ):
 
             def each(function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
                 return list(pool.map(functools.partial(_on_host, function), items))
 
             # Branching starts from large bounds, so it follows a few batches at a time.
-            batches = np.array_split(rows, -(-len(rows) // size))
+            batches = np.array_split(rows, min(2 * math.ceil(len(rows) / (2 * size)), len(rows)))
             for start in range(0, len(batches), _MOST_THREADS):
                 hopeful = each(job.bound, batches[start : start + _MOST_THREADS])
                 each(lambda image: job.branch(*image), (image for b in hopeful for image in b))
@@ -89,6 +94,10 @@ class Verifier:
 def _on_host(function: Callable[[Any], Any], item: Any) -> Any:
     with tf.device("/CPU:0"), np.errstate(all="ignore"):
         return function(item)
+
+
+def _least(slack: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(slack.shape[1]) == labels[:, None], np.inf, slack).min(axis=1)
 
 
 def _read(model: Classifier, image: tuple[int, ...]) -> tuple[program.Program, Network, float]:
@@ -135,8 +144,14 @@ class _Job:
         region = intervals.input_region(self._encoder, pixels, self._epsilon)
         eye, spread = np.eye(clean.shape[1], dtype=np.float32), np.ptp(clean, axis=1)
         objectives = eye[labels][:, None] - eye
-        regions, slack = hidden.tightened(self.network, region, objectives, self._effort.units)
-        within = slack.max(axis=1) > -np.inf
+        most = np.full(len(rows), self._effort.units)
+        regions, slack = hidden.tightened(self.network, [region], objectives, most)
+        within, least = slack.max(axis=1) > -np.inf, _least(slack, labels)
+        if (near := (least <= self._tie) & (least > -_NEAR * spread)).any():
+            regions, again = hidden.tightened(
+                self.network, regions, objectives, np.where(near, most, -1)
+            )
+            slack = np.fmax(slack, again)
         by_intervals = prover.slack(self.network.program, regions, labels).numpy()
         finite = by_intervals.min(axis=1) > -np.inf
         slack = np.fmax(slack, by_intervals) - self._tie
@@ -152,7 +167,7 @@ class _Job:
         # Each image's worst class first: if that cannot be proved, the others need not be.
         worst, least = slack.argmin(axis=1), slack.min(axis=1)
         # The first bound took codes for a box, which says little about an exact look-up.
-        near = within & self._encoder.discrete | (least > -_UNTUNABLE * spread)
+        near = within & self._encoder.discrete | (least > -_NEAR * spread)
         tried = finite & near & (least <= 0)
         tune(np.flatnonzero(tried), worst[tried])
         least = slack[np.arange(len(rows)), worst]

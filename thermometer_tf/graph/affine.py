@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from thermometer_tf.graph.ops import Box, Op, PullBack, transpose
 from thermometer_tf.graph.rounding import TINY, relative_error
-from thermometer_tf.graph.stencil import Rows, Stencil, positions
+from thermometer_tf.graph.stencil import Stencil, Sums, positions
 
 
 def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -50,6 +50,11 @@ class Convolution:
             return tf.nn.depthwise_conv2d(x, by_input, [1, *self.strides, 1], self.padding)
         parts = zip(tf.split(x, self.groups, 3), tf.split(kernel, self.groups, 3), strict=True)
         return tf.concat([tf.nn.conv2d(*part, self.strides, self.padding) for part in parts], 3)
+
+    def overlap(self, taps: Any) -> int:
+        """Returns the most windows that hold one pixel."""
+        strides = self.strides if max(self.dilation) == 1 else (1, 1)
+        return math.prod(-(-count // stride) for count, stride in zip(taps, strides, strict=True))
 
     def margins(self, image: Any, taps: Any) -> list[tuple[int, int]]:
         """Returns the zeros before and after the rows, and the columns, of an image."""
@@ -91,14 +96,22 @@ class Affine(Op):
         return self._around_centre(box, self.product(box.upper - box.lower, abs(self.kernel / 2)))
 
     def noise(self, *boxes: Box) -> tf.Tensor:
-        """A linear bound sums over the outputs that an input goes into."""
-        *taps, inputs, outputs = (1, 1) if self.product is tf.multiply else self.kernel.shape
-        outputs //= getattr(self.product, "groups", 1)
-        ours = self.roundings + math.prod(taps) * max(outputs - inputs, 0)
-        return relative_error(self.roundings + ours) * self.sizes()(boxes[0].magnitude())
+        """The model sums the inputs that are not zero, and a linear bound an input's outputs."""
+        (box,), sizes, product = boxes, self.sizes(), self.product
+        if product is tf.multiply:
+            return relative_error(2 * self.roundings) * sizes(box.magnitude())
+        (*taps, inputs, outputs), is_live = self.kernel.shape, (box.lower != 0) | (box.upper != 0)
+        fan_in, live = math.prod(taps) * inputs, tf.cast(is_live, tf.float32)
+        live = tf.reduce_sum(live, -1, keepdims=True)
+        if isinstance(product, Convolution):
+            live = dataclasses.replace(product, groups=1)(live, tf.ones([*taps, 1, 1]))
+            outputs = outputs // product.groups * product.overlap(taps)
+        rest, most = 2 * (self.roundings - fan_in) + outputs, 2 * self.roundings + outputs
+        share = (tf.minimum(live, fan_in) + rest) / most
+        return relative_error(most) * (share * product(box.magnitude(), sizes.kernel) + sizes.bias)
 
     def bound(self, *boxes: Box) -> Box:
-        """`interval` widened by `noise`, with one product for the two radii."""
+        """`interval` widened by its own rounding and the model's, with one product for both."""
         (box,), error, sizes = boxes, relative_error(2 * self.roundings), self.sizes()
         spread = Affine(self.product, sizes.kernel / 2, error * sizes.bias)
         return self._around_centre(box, spread(box.upper - box.lower + 2 * error * box.magnitude()))
@@ -111,24 +124,19 @@ class Affine(Op):
 
         return lambda outer, _: (pull(outer), 0.0 if self.bias is None else outer * self.bias)
 
-    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Sums], Sums]]:
         (shape,), product = shapes, self.product
         if product is tf.multiply:
-            return [Stencil.diagonal(np.broadcast_to(self.kernel, shape)).pull]
-        weights = np.reshape(self.kernel, (-1, self.kernel.shape[-1])).T.copy()
-        if len(shape) == 1:
-            return [lambda outer: outer @ weights]
-        taps = positions(shape)
+            scales = np.broadcast_to(self.kernel, shape).reshape(-1, 1)
+            return [lambda outer: outer._replace(weights=outer.weights * scales[outer.places])]
+        (*window, inputs, outputs), groups = self.kernel.shape, getattr(product, "groups", 1)
+        taps, fan = positions(shape), math.prod(window) * inputs
         if isinstance(product, Convolution):
-            window = self.kernel.shape[:2], product.strides, product.dilation
-            taps = tf.image.extract_patches(taps, *([1, *w, 1] for w in window), product.padding)
-            by_group = np.reshape(
-                taps, (-1, math.prod(window[0]), product.groups, self.kernel.shape[2])
-            )
-            taps = by_group.swapaxes(1, 2)
-        return [
-            Stencil(np.reshape(taps, (-1, weights.shape[1])) - 1, weights, math.prod(shape)).pull
-        ]
+            sides = ([1, *pair, 1] for pair in (window, product.strides, product.dilation))
+            taps = tf.image.extract_patches(taps, *sides, product.padding)
+            taps = np.reshape(taps, (-1, math.prod(window), groups, inputs)).swapaxes(1, 2)
+        kernels = np.reshape(self.kernel, (fan, groups, outputs // groups)).swapaxes(0, 1)
+        return [Stencil(np.reshape(taps, (-1, fan)) - 1, kernels.copy()).pull]
 
     def frozen(self, dtype: Any) -> "Affine":
         """Returns the operation in that type, to be differentiated by its input alone."""

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 import tensorflow as tf
 
 from thermometer_tf.graph.rounding import TINY, relative_error
-from thermometer_tf.graph.stencil import Rows, Stencil, positions, to_array
+from thermometer_tf.graph.stencil import Sums, positions, scattered
 
 
 class Box(NamedTuple):
@@ -60,7 +59,7 @@ class Op:
     def relax(self, *boxes: Box) -> PullBack:
         raise NotImplementedError
 
-    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Sums], Sums]]:
         """For a linear operation, maps coefficients on its output to those on each input."""
         raise NotImplementedError
 
@@ -93,20 +92,24 @@ class Linear(Op):
     def relax(self, *boxes: Box) -> PullBack:
         return lambda outer, _: (transpose(self, [box.lower for box in boxes], outer), 0.0)
 
-    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Rows], Rows]]:
+    def transposes(self, *shapes: tuple[int, ...]) -> list[Callable[[Sums], Sums]]:
         if self.fan_in > len(shapes):
             return [functools.partial(self._pull_densely, tf.zeros([1, *shapes[0]]))]
-        pulls: list[Callable[[Rows], Rows]] = []
-        for i, shape in enumerate(shapes):  # An output copies at most one value of each input.
-            taps = self(*(positions(other) * int(i == j) for j, other in enumerate(shapes))) - 1
-            stencil = Stencil(np.reshape(taps, (-1, 1)), np.ones((1, 1), "f"), math.prod(shape))
-            pulls.append(stencil.pull)
-        return pulls
 
-    def _pull_densely(self, like: tf.Tensor, outer: Rows) -> Rows:
-        rows = to_array(outer).reshape(-1, *self(like).shape[1:])
-        (inner,) = transpose(self, [like], tf.constant(rows))
-        return scipy.sparse.csr_array(np.reshape(inner, (len(rows), -1)))
+        def pull(taps: np.ndarray, outer: Sums) -> Sums:
+            return scattered(outer, taps[outer.places], outer.weights)
+
+        # An output copies at most one value of each input.
+        alone = np.eye(len(shapes), dtype=np.int32)
+        copied = (self(*map(tf.multiply, map(positions, shapes), row)) for row in alone)
+        return [functools.partial(pull, np.ravel(taps) - 1) for taps in copied]
+
+    def _pull_densely(self, like: tf.Tensor, outer: Sums) -> Sums:
+        shape = self(like).shape[1:]
+        rows = outer.at(np.arange(math.prod(shape))).T.reshape(-1, *shape)
+        inner = np.reshape(transpose(self, [like], tf.constant(rows))[0], (len(rows), -1))
+        places = np.flatnonzero(inner.any(axis=0))
+        return Sums(outer.images, places, inner.T[places])
 
     def _size(self, *boxes: Box) -> tf.Tensor:
         return self(*(box.magnitude() for box in boxes))

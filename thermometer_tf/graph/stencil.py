@@ -1,58 +1,111 @@
-"""A local linear map as a sparse matrix, whose rows are made only when they are needed."""
+"""Coefficients that are kept only where they are not zero, and the local maps that move them."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
-#: [rows, values] float32 coefficients on one image's flat values: an array, or a CSR matrix.
-Rows = Any
+from thermometer_tf.graph.rounding import relative_error
+
+
+class Sums(NamedTuple):
+    """Weighted sums of the flat values of a batch.
+
+    A `table` has a number for each of those values, or one row that holds for every image.
+
+    Attributes:
+        images: [sums] the image that each is about.
+        places: the ascending positions of the values that have any weight.
+        weights: [places, sums] float32.
+    """
+
+    images: np.ndarray
+    places: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, images: np.ndarray, rows: np.ndarray) -> "Sums":
+        """Takes [sums, values] weights."""
+        return cls(images, np.arange(rows.shape[1]), np.ascontiguousarray(rows.T))
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """Returns the weights on some ascending positions."""
+        if np.array_equal(places, self.places):
+            return self.weights
+        _, theirs, ours = np.intersect1d(places, self.places, True, True)
+        weights = np.zeros((len(places), len(self.images)), np.float32)
+        weights[theirs] = self.weights[ours]
+        return weights
+
+    def plus(self, other: "Sums") -> "Sums":
+        places = np.union1d(self.places, other.places)
+        return Sums(self.images, places, self.at(places) + other.at(places))
+
+    def times(self, table: np.ndarray, rising: np.ndarray | None = None) -> "Sums":
+        """Scales each weight by its value's number, or by that in `rising` if it is positive."""
+
+        def numbers(table: np.ndarray) -> np.ndarray:
+            return table[:, self.places].T.take(self.images, axis=1)
+
+        if rising is None:
+            return self._replace(weights=self.weights * numbers(table))
+        above, below = np.maximum(self.weights, 0), np.minimum(self.weights, 0)
+        return self._replace(weights=above * numbers(rising) + below * numbers(table))
+
+    def totals(self, table: np.ndarray) -> np.ndarray:
+        """Returns the sums of a table's numbers, in its own precision."""
+        rows = self.images % len(table)
+        first, last = rows.min(), rows.max()
+        by_image = table[first : last + 1, self.places] @ self.weights.astype(
+            table.dtype, copy=False
+        )
+        return by_image[rows - first, np.arange(len(rows))]
+
+    def charge(self, table: np.ndarray) -> np.ndarray:
+        """Bounds the error of each sum, given a table of errors."""
+        sizes = self._replace(weights=abs(self.weights))
+        return sizes.totals(table) * (1 + relative_error(len(self.places) + 8))
 
 
 class Stencil(NamedTuple):
-    """Each flat output is a row of `weights` times the flat inputs that a row of `taps` names.
+    """A linear map whose flat outputs come in runs, each of which reads the same few inputs.
 
     Attributes:
-        taps: a row for each run of outputs that read the same inputs. -1 is padding.
-        weights: its rows repeat along the outputs.
+        taps: [runs, fan] the inputs that each run reads. -1 is padding.
+        kernels: [groups, fan, run]. The runs take them in turn.
     """
 
     taps: np.ndarray
-    weights: np.ndarray
-    inputs: int
+    kernels: np.ndarray
 
-    @classmethod
-    def diagonal(cls, weights: np.ndarray) -> "Stencil":
-        taps = np.arange(weights.size, dtype=np.int32)[:, None]
-        return cls(taps, weights.reshape(-1, 1), weights.size)
+    def pull(self, outer: Sums) -> Sums:
+        """Maps weights on the outputs to those on the inputs."""
+        groups, _, length = self.kernels.shape
+        runs = np.unique(outer.places // length)
+        kernels = self.kernels if groups == 1 else self.kernels[runs % groups]
+        weights = outer.at((runs[:, None] * length + np.arange(length)).ravel())
+        weights = weights.reshape(len(runs), length, len(outer.images))
+        return scattered(
+            outer, self.taps[runs], kernels * weights if length == 1 else kernels @ weights
+        )
 
-    def pull(self, outer: Rows) -> Rows:
-        """Maps coefficients on the outputs to those on the inputs."""
-        outputs, fan = outer.shape[1], self.taps.shape[1]
-        is_dense = isinstance(outer, np.ndarray)
-        used = outer.any(axis=0) if is_dense else np.bincount(outer.indices, minlength=outputs) > 0
-        rows = np.flatnonzero(used)
-        taps = self.taps[rows // (outputs // len(self.taps))]
-        weights = self.weights[rows % len(self.weights)] * (taps >= 0)
-        starts = np.concatenate([[0], np.cumsum(used) * fan], dtype=np.int32)
-        entries = weights.ravel(), np.maximum(taps, 0).ravel(), starts
-        return outer @ scipy.sparse.csr_array(entries, (outputs, self.inputs))
+
+def scattered(like: Sums, taps: np.ndarray, weights: np.ndarray) -> Sums:
+    """Adds up the rows of weights by the position that each one's tap names."""
+    taps, weights = taps.ravel(), weights.reshape(-1, len(like.images))
+    if len(kept := np.flatnonzero(taps >= 0)) == 0 or (np.diff(taps[kept]) > 0).all():
+        return Sums(like.images, taps[kept], weights if len(kept) == len(taps) else weights[kept])
+    places, targets = np.unique(taps[kept], return_inverse=True)
+    starts = np.concatenate([[0], np.cumsum(taps >= 0)])
+    ones = np.ones(len(kept), np.float32), targets, starts
+    return Sums(
+        like.images, places, scipy.sparse.csc_array(ones, (len(places), len(taps))) @ weights
+    )
 
 
 def positions(shape: Sequence[int]) -> tf.Tensor:
     """Returns a batch of one whose values count from 1, so that padding can be told apart."""
     return tf.reshape(tf.range(math.prod(shape)) + 1, [1, *shape])
-
-
-def magnitudes(rows: Rows) -> Rows:
-    """SciPy's own `abs` would sort each row first."""
-    if isinstance(rows, np.ndarray):
-        return abs(rows)
-    return scipy.sparse.csr_array((abs(rows.data), rows.indices, rows.indptr), rows.shape)
-
-
-def to_array(rows: Rows) -> np.ndarray:
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()
