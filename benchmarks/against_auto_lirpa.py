@@ -19,7 +19,7 @@ from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 from benchmarks.common import header, row, timed, warm_seconds
 from benchmarks.torch_port import Ported
 
-_BATCHES = 4, 16, 64
+_BATCHES, _SAMPLE = (1, 2, 4, 16), 48
 
 
 class Crown:
@@ -72,9 +72,13 @@ def main() -> None:
     header("Verifier", "Proved", "Seconds", "Tracing")
     crown, tracing = timed(Crown, model)
     np.testing.assert_allclose(crown.module(crown.input(images)).detach(), model(images), atol=1e-3)
-    peer = functools.partial(crown, images, labels, epsilon)
-    batch = min(_BATCHES, key=lambda size: timed(peer, size)[1])
-    figures = f"{peer(batch).mean():.1%}", f"{warm_seconds(peer, batch):.2f}", f"{tracing:.1f}"
+    sample = images[:_SAMPLE], labels[:_SAMPLE], epsilon
+    crown(*sample, _BATCHES[0])
+    batch = min(_BATCHES, key=lambda size: timed(crown, *sample, size)[1])
+    proved, seconds = zip(
+        *(timed(crown, images, labels, epsilon, batch) for _ in range(3)), strict=True
+    )
+    figures = f"{proved[0].mean():.1%}", f"{np.median(seconds):.2f}", f"{tracing:.1f}"
     row(f"auto_LiRPA's CROWN, batch {batch}", *figures)
 
     ours = functools.partial(tt.certify, model, images, labels, epsilon=epsilon)

@@ -32,7 +32,7 @@ def tightened(
         forms = lines.pull(value, outer, below=below)
         middles = forms.constant + forms.on_input.totals(centre)
         error = forms.error + forms.on_input.charge(radius)
-        return np.nextafter(np.float32([middles - error, -middles - error]), np.float32(-np.inf))
+        return np.nextafter(np.array([middles - error, -middles - error], "f"), np.float32(-np.inf))
 
     def both(value: int, picks: Sums) -> Any:
         if len(known) == 1:

@@ -1,7 +1,7 @@
 """A network as a linear function inside each image's ball, up to an error.
 
-The error holds the rounding, and each curve's distance from its line. Neighbouring units of all images
-are taken together, so the cost follows their receptive field and not the image.
+The error holds the rounding, and each curve's distance from its line. Neighbouring units of all
+images are taken together, so the cost follows their receptive field and not the image.
 """
 
 import functools
@@ -38,7 +38,7 @@ class Pulled(NamedTuple):
     """Values of the float32 model, each within `error` of a linear form.
 
     Attributes:
-        on_units: [sums, units] coefficients on the outputs that were cut out, by the index of their step.
+        on_units: [sums, units] coefficients on the outputs that were cut out, by step.
     """
 
     on_input: Sums
@@ -51,7 +51,7 @@ class _Line(NamedTuple):
     """Arrays are [B, values], or None for zeros. A linear step has no slopes of its own.
 
     Attributes:
-        floor: a ReLU's other slope, which only bounds it from below, with the same offset and error.
+        floor: a ReLU's other slope, for a lower bound alone, with the same offset and error.
     """
 
     slopes: list[np.ndarray]
@@ -105,11 +105,11 @@ class Lines:
             flat(part + np.zeros((1, *step.shape), np.float32)) if tf.is_tensor(part) else None
             for part in (offset, error)
         )
-        floor = np.float32(flat(boxes[0].upper > -boxes[0].lower)) if op is RELU else None
+        floor = flat(boxes[0].upper > -boxes[0].lower).astype("f") if op is RELU else None
         self._lines.append(_Line(list(map(flat, slopes)), floor, offset, error, cut))
 
     def picks(self, value: int, mask: np.ndarray) -> Iterator[tuple[np.ndarray, Sums]]:
-        """Yields the positions in a [B, values] mask, part by part, with the sums that pick them."""
+        """Yields the positions in a [B, values] mask, part by part, and sums that pick them."""
         images, places = np.nonzero(mask)
         pixels = places // self.regions[value].box().lower.shape[-1]
         order = np.argsort(pixels, kind="stable")
@@ -121,7 +121,7 @@ class Lines:
                 used = np.unique(places[part])
                 yield (
                     places[part],
-                    Sums(images[part], used, np.float32(used[:, None] == places[part])),
+                    Sums(images[part], used, np.equal.outer(used, places[part]).astype("f")),
                 )
 
     def pull(self, value: int, outer: Sums, *, below: bool = False) -> Pulled:
