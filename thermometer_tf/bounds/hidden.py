@@ -23,13 +23,16 @@ def tightened(
             A later one takes a tighter pass for each end (CROWN; Zhang et al. 2018).
         most: an image with more undecided units goes on by intervals, and its sums get -inf.
     """
-    lines, box, left = Lines(network, known), known[0].box(), most.copy()
+    lines, start, left = Lines(network, known), network.start, most.copy()
+    for _ in range(start):
+        lines.advance()
+    box = lines.regions[start].box()
     centre, radius = middle(box)
     centre, radius = flat(centre).astype(float), flat(radius + relative_error(1) * box.magnitude())
 
     def ends(value: int, outer: Sums, below: bool) -> np.ndarray:
         """Returns [2, sums] lower bounds on the sums and, unless `below`, on their negatives."""
-        forms = lines.pull(value, outer, below=below)
+        forms = lines.pull(value, outer, below=below, start=start)
         middles = forms.constant + forms.on_input.totals(centre)
         error = forms.error + forms.on_input.charge(radius)
         return np.nextafter(np.array([middles - error, -middles - error], "f"), np.float32(-np.inf))
@@ -41,11 +44,12 @@ def tightened(
             ends(value, picks._replace(weights=w), True)[0] for w in (picks.weights, -picks.weights)
         ]
 
-    for step in network.program:
+    for step in network.program[start:]:
         if isinstance(step.op, Pointwise):
             loose = lines.loose()
             left[loose.sum(axis=1) > left] = -1
-            for value in step.inputs:
+            # Intervals are exact one step from the start.
+            for value in (value for value in step.inputs if value > start + 1):
                 found = np.full((2, *loose.shape), np.nan, np.float32)
                 for places, picks in lines.picks(value, loose & (left >= 0)[:, None]):
                     found[:, picks.images, places] = both(value, picks)

@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from thermometer_tf.bounds import intervals
-from thermometer_tf.graph.ops import RELU, Box, Pointwise
+from thermometer_tf.graph.affine import Scale
+from thermometer_tf.graph.ops import RELU, Box, Linear, Pointwise
 from thermometer_tf.graph.program import Program
 from thermometer_tf.graph.rounding import relative_error
 from thermometer_tf.graph.stencil import Sums
@@ -24,11 +25,21 @@ _SUMS, _BATCH_ELEMENTS = 512, 2**23
 
 
 class Network:
-    """A program with no Maximum, and the transposes of its linear steps, made at first use."""
+    """A program with no Maximum, and the transposes of its linear steps, made at first use.
+
+    Attributes:
+        start: the last value that is only the input, moved and scaled, and behind all later ones.
+    """
 
     def __init__(self, program: Program, shape: Sequence[int]) -> None:
         self.program, shapes = program, [tuple(shape), *(step.shape for step in program)]
         self.sizes = [int(np.prod(shape)) for shape in shapes]
+        self.start = 0
+        for value, step in enumerate(program, 1):
+            is_plain = isinstance(step.op, Scale) or (isinstance(step.op, Linear) and step.op.exact)
+            if not is_plain or any(min(later.inputs) < value for later in program[value:]):
+                break
+            self.start = value
         self.transposes = functools.cache(
             lambda index: program[index].op.transposes(*(shapes[i] for i in program[index].inputs))
         )
@@ -124,15 +135,16 @@ class Lines:
                     Sums(images[part], used, np.equal.outer(used, places[part]).astype("f")),
                 )
 
-    def pull(self, value: int, outer: Sums, *, below: bool = False) -> Pulled:
+    def pull(self, value: int, outer: Sums, *, below: bool = False, start: int = 0) -> Pulled:
         """Returns the forms of weighted sums of a value.
 
         Args:
             below: gives forms that are tighter from below, and no bound from above.
+            start: the value that counts as the input.
         """
         pending, on_units = {value: outer}, {}
         constant, error = np.zeros(len(outer.images)), np.full(len(outer.images), _UNDERFLOW)
-        while (index := max(pending) - 1) >= 0:
+        while (index := max(pending) - 1) >= start:
             outer, line = pending.pop(index + 1), self._lines[index]
             if line.cut is not None:
                 on_units[index] = outer.at(np.flatnonzero(line.cut)).T
@@ -147,7 +159,7 @@ class Lines:
                     part = part.plus(pending[source])
                     error += relative_error(4) * part.charge(self._magnitude(source))
                 pending[source] = part
-        return Pulled(pending[0], on_units, constant, error)
+        return Pulled(pending[start], on_units, constant, error)
 
     def _magnitude(self, value: int) -> np.ndarray:
         if value not in self._sizes:
