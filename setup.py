@@ -8,6 +8,7 @@ HERE = Path(__file__).parent
 (VERSION,) = re.findall(r'__version__ = "(.+)"', (HERE / "thermometer_tf/__init__.py").read_text())
 # The TPU build is a distribution of its own, and `tensorflow` would be installed over its files.
 TENSORFLOW = "tensorflow-tpu" if os.environ.get("THERMOMETER_TF_TPU") == "1" else "tensorflow"
+ONNX, RUNTIMES = ["tf2onnx>=1.17"], ["ai-edge-litert", "onnxruntime"]
 BUNDLED = {f"thermometer_tf.{folder}": folder for folder in ("launch", "pretrained")}
 
 setup(
@@ -43,7 +44,10 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]"],
+        "onnx": ONNX,
         "dev": [
+            *ONNX,
+            *RUNTIMES,
             "adversarial-robustness-toolbox",
             "foolbox",
             "mypy",
@@ -51,6 +55,6 @@ setup(
             "pytest-xdist",
             "ruff",
         ],
-        "benchmarks": ["adversarial-robustness-toolbox", "pyautoattack", "torch"],
+        "benchmarks": [*ONNX, *RUNTIMES, "adversarial-robustness-toolbox", "pyautoattack", "torch"],
     },
 )

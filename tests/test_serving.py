@@ -11,9 +11,9 @@ from thermometer_tf.errors import UserError
 
 PRETRAINED = helpers.ROOT / "pretrained" / "mnist"
 LOAD = """
-import sys, numpy as np, tensorflow as tf
+import json, sys, numpy as np, tensorflow as tf
 known = np.load("known.npz")
-loaded = tf.saved_model.load("out")
+loaded = tf.saved_model.load("out/7")
 serve, grey = loaded.signatures, known["images"]
 pixels = np.float32(grey / 255)
 for count in (1, 30):
@@ -22,8 +22,11 @@ for count in (1, 30):
         np.testing.assert_allclose(outputs["logits"], known["logits"][:count], atol=1e-5)
 assert outputs["class_names"].numpy().tolist() == [b"%d" % c for c in known["logits"].argmax(1)]
 assert serve["class_names"]()["class_names"].numpy().tolist() == [b"%d" % c for c in range(10)]
-proved = serve["certify"](images=tf.constant(pixels))["proved"]
-np.testing.assert_array_equal(proved, known["proved"])
+for name, images in (("certify", pixels), ("certify_uint8", grey)):
+    outputs = serve[name](images=tf.constant(images))
+    np.testing.assert_array_equal(outputs["proved"], known["proved"])
+    assert all(len(output) == 30 for output in outputs.values()), "REST's rows need that"
+assert json.load(open("out/7/assets.extra/class_names.json")) == list("0123456789")
 for name in ("serving_default", "certify"):
     for bad in (pixels * 255, pixels - 1, pixels * np.nan):
         try:
@@ -40,7 +43,8 @@ def digits(count):
 
 
 def test_the_export_stands_alone(binary):
-    assert binary("export", f"--model_dir={PRETRAINED}", "--export_dir=out", "--certify")[0] == 0
+    flags = f"--model_dir={PRETRAINED}", "--export_dir=out", "--export_version=7", "--certify"
+    assert binary("export", *flags)[0] == 0
     model, images = tt.load_model(PRETRAINED), digits(30)[0]
     images[15:] //= 2
     proved = tt.certify(model, images, helpers.predicted(model, images), epsilon=0.3, tighten=False)

@@ -21,7 +21,7 @@ _PUBLIC = {
     "certify": "evaluation.certify",
     "discretize": "graph.discretize",
     "evaluate": "evaluation.evaluate",
-    "export_model": "serving.saved_model",
+    "export_model": "serving.export",
     "load_model": "runs.loading",
     "train_model": "training.train_model",
     "register_rule": "graph.rules",

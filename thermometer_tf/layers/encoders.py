@@ -67,6 +67,10 @@ class Encoder(keras.layers.Layer):
         """`encode` without a surrogate gradient, which makes a SavedModel warn when it loads."""
         return self.encode(pixels)
 
+    def served_code(self, pixels: tf.Tensor) -> tf.Tensor:
+        """`hard_code` of a [B, H, W, C] batch, in operations that every runtime has."""
+        return self.hard_code(pixels)
+
     def encode(self, pixels: tf.Tensor) -> tf.Tensor:
         """Maps float32 [..., C] in [0, 1] to float32 [..., C * depth]."""
         return pixels
@@ -183,6 +187,18 @@ class BucketEncoder(Encoder):
 
     def hard_code(self, pixels: tf.Tensor) -> tf.Tensor:
         return self.code(self.bucket(pixels))
+
+    def served_code(self, pixels: tf.Tensor) -> tf.Tensor:
+        with tf.init_scope():
+            edges, codebook = self.edges.numpy(), np.asarray(self.codebook())
+        edges = np.where(edges < 1, edges + np.float32(buckets.EDGE_TOLERANCE), 2)
+        # 1 up to each edge and 0 past it. LiteRT compares far more slowly than it multiplies.
+        gaps = edges - tf.reshape(pixels, [-1, self.channels, 1])
+        code = tf.clip_by_value(gaps * 2.0**64 + 1, 0, 1)
+        if not np.array_equal(codebook, np.triu(np.ones((1, self.levels, self.levels)))):
+            bucket = tf.cast(self.levels - tf.reduce_sum(code, axis=2), tf.int32)
+            code = self.look_up(codebook, tf.clip_by_value(bucket, 0, self.levels - 1))  # For NaN.
+        return tf.reshape(code, [-1, *self.compute_output_shape(pixels.shape[1:])])
 
     def encode(self, pixels: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient

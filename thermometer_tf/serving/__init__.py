@@ -1,1 +1,1 @@
-"""Serving a model: the SavedModel, and predictions on files."""
+"""Serving a model: exports, and predictions on files."""

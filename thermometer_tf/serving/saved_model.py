@@ -15,23 +15,13 @@ _GRAPH = "saved_model.pb"
 _BESIDE = ("fingerprint.pb", "keras_metadata.pb")
 
 
-def export_model(
-    model: keras.Model,
-    export_dir: epath.PathLike,
-    *,
-    epsilon: float | None = None,
-    overwrite: bool = False,
+def write(
+    model: keras.Model, export_dir: epath.Path, epsilon: float | None, overwrite: bool
 ) -> None:
-    """Writes the signatures `serving_default` (float32), `serving_uint8` and `class_names`.
-
-    Args:
-        epsilon: adds `certify`, which also says whether each prediction is proved at this radius.
-        overwrite: replaces a SavedModel that is already there. Nothing else is ever replaced.
-    """
-    target = epath.Path(export_dir).expanduser()
+    target = export_dir
     if local := "://" not in str(target):
         target = epath.Path(os.path.realpath(target))
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if target.exists() and any(target.iterdir()):
         if not any((target / name).exists() for name in (_GRAPH, *_BESIDE, "variables")):
             raise UserError(
                 f"{export_dir} holds something that is not a SavedModel: "
@@ -61,6 +51,7 @@ def _own_files(folder: epath.Path) -> list[str]:
     variables = list((folder / "variables").iterdir()) if (folder / "variables").is_dir() else []
     shards = [path.name for path in variables if path.name.startswith("variables.data-")]
     names = [_GRAPH, *_BESIDE, *(f"variables/{name}" for name in ("variables.index", *shards))]
+    names.append(signatures.EXTRA_NAMES)
     return [name for name in names if (folder / name).exists()]
 
 
