@@ -114,7 +114,7 @@ def test_a_users_attack_runs_under_the_judge(case):
 
 def test_each_encoding_gets_its_attacks():
     codes = {"bucket_short", "lspga", "dga", "bpda", "bucket", "bucket_targeted", "square"}
-    pixels = {"apgd", "apgd_targeted", "square"}
+    pixels = {"apgd", "apgd_targeted", "smooth", "square"}
     expected = {"none": pixels, "quantized": codes | pixels, "one_hot": codes, "thermometer": codes}
     for name, make in ENCODERS.items():
         assert {one.row for one in ensemble.plan(make(16), 10, "default")} == expected[name]

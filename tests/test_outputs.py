@@ -76,6 +76,7 @@ def test_an_export_keeps_the_files_beside_it(tmp_path):
     after = contents("out")
     assert after.keys() == before.keys() and os.listdir() == ["out"]
     assert {name for name in after if after[name] == before[name]} == {
+        "assets.extra/class_names.json",
         "notes.txt",
         "variables/notes.txt",
     }

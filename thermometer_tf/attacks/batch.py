@@ -68,8 +68,8 @@ class Space:
         """Returns the tensor by which the loss is differentiated."""
         return candidate
 
-    def logits(self, point: tf.Tensor) -> tf.Tensor:
-        return self._network(self.batch.model.encoder.encode(point))
+    def logits(self, point: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
+        return self._network(self.batch.model.encoder.encode(point), softness)
 
     def at(self, position: tf.Tensor) -> tf.Tensor:
         """Returns the candidate at positions from 0, a pixel's lowest, to 1, its highest."""
@@ -97,8 +97,8 @@ class CodeSpace(Space):
     def point(self, candidate: tf.Tensor) -> tf.Tensor:
         return self._encoder.code(candidate, self.batch.dtype)
 
-    def logits(self, point: tf.Tensor) -> tf.Tensor:
-        return self._network(point)
+    def logits(self, point: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
+        return self._network(point, softness)
 
     def at(self, position: tf.Tensor) -> tf.Tensor:
         return self.reach.at(position)

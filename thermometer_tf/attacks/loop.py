@@ -9,6 +9,8 @@ import tensorflow as tf
 from thermometer_tf.attacks import losses
 from thermometer_tf.attacks.batch import Space, per_image
 
+SOFTNESS = 0.4
+
 
 class Best(NamedTuple):
     """Each image's best candidate so far. A misclassified one beats any loss."""
@@ -67,6 +69,7 @@ def ascend(
     keep_best: bool,
     candidate: Callable[[Any], tf.Tensor] = lambda state: state,
     relax: Callable[[Any, tf.Tensor], tf.Tensor] | None = None,
+    softness: float = 0,
 ) -> tf.Tensor:
     """Climbs the loss, and returns images.
 
@@ -76,27 +79,30 @@ def ascend(
         keep_best: returns each image's best candidate, and not its last.
         candidate: reads the hard candidate off a state.
         relax: gives the point at which the gradient is taken, if that is not the candidate's own.
+        softness: rounds each ReLU's corner for the gradient, by a width that falls to zero.
     """
 
     # Inlined in a loop, oneDNN's rewrite meets these operations in no fixed order, and at random
     # leaves max pooling's gradient to a kernel that is 15 times slower.
     @tf.function(autograph=False, experimental_attributes={"_noinline": True})
-    def differentiate(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def differentiate(
+        point: tf.Tensor, progress: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(point)
-            logits = space.logits(point)
+            logits = space.logits(point, softness * (1 - progress) ** 2 if softness else None)
             loss = space.loss(logits)
         return logits, loss, tape.gradient(loss, point, unconnected_gradients="zero")
 
     def body(step: tf.Tensor, carried: tuple[Any, Any]) -> tuple[Any, Any]:
         state, best = carried
-        hard = candidate(state)
-        logits, loss, gradient = differentiate(relax(state, step) if relax else space.point(hard))
+        hard, progress = candidate(state), tf.cast(step, tf.float32) / tf.cast(steps, tf.float32)
+        point = relax(state, step) if relax else space.point(hard)
+        logits, loss, gradient = differentiate(point, progress)
         if keep_best:
             best = best.offer(space, hard, None if relax else logits)
         if space.batch.observer:
             space.batch.observer(hard, space.logits(space.point(hard)), gradient)
-        progress = tf.cast(step, tf.float32) / tf.cast(steps, tf.float32)
         return update(state, Feedback(step, progress, loss, gradient)), best
 
     best = Best.start(space, candidate(start)) if keep_best else ()

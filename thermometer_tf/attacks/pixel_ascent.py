@@ -1,13 +1,13 @@
-"""Sign steps on the pixels: PGD (Madry et al. 2017) and BPDA (Athalye et al. 2018).
+"""Sign steps on the pixels: PGD (Madry et al. 2017), BPDA (Athalye et al. 2018) and `smooth`.
 
-On a discretized model both take the gradient through the encoder's surrogate.
+On a discretized model all take the gradient through the encoder's surrogate.
 """
 
 import tensorflow as tf
 
 from thermometer_tf.attacks import losses
 from thermometer_tf.attacks.batch import AttackBatch, Space
-from thermometer_tf.attacks.loop import Feedback, ascend, sign
+from thermometer_tf.attacks.loop import SOFTNESS, Feedback, ascend, sign
 from thermometer_tf.attacks.public import attack
 
 
@@ -46,3 +46,28 @@ def bpda(
         return space.project(pixels + size * sign(feedback.gradient))
 
     return ascend(space, steps, space.random(seed), update, keep_best=keep_best)
+
+
+@attack(steps=100)
+def smooth(
+    batch: AttackBatch,
+    steps: tf.Tensor | int,
+    seed: tf.Tensor,
+    *,
+    keep_best: bool = True,
+    softness: float = SOFTNESS,
+) -> tf.Tensor:
+    """Takes each ReLU's gradient from a rounded corner, which sharpens as the steps shrink.
+
+    A robust network has many local maxima, where the units that could do harm are just off.
+
+    Args:
+        softness: the corner's first width, as a share of the root mean square of its layer.
+    """
+    space = Space(batch, losses.log_odds)
+
+    def update(pixels: tf.Tensor, feedback: Feedback) -> tf.Tensor:
+        size = batch.epsilon / 2 * (1 - feedback.progress)
+        return space.project(pixels + size * sign(feedback.gradient))
+
+    return ascend(space, steps, space.random(seed), update, keep_best=keep_best, softness=softness)

@@ -38,15 +38,18 @@ class _Budget:
     length: float  # Multiplies each gradient attack's steps.
     rounds: int  # Repeats them from new starts.
     targets: int
+    smooth_targets: int
     queries: int
     follow_ups: bool = True
 
 
 _MOST_FOLLOW_UPS = 4
 _BUDGETS = {
-    "quick": _Budget(length=0.5, rounds=1, targets=2, queries=100, follow_ups=False),
-    "default": _Budget(length=1, rounds=1, targets=9, queries=500),
-    "thorough": _Budget(length=2.5, rounds=4, targets=9, queries=5000),
+    "quick": _Budget(
+        length=0.5, rounds=1, targets=2, smooth_targets=0, queries=100, follow_ups=False
+    ),
+    "default": _Budget(length=1, rounds=1, targets=9, smooth_targets=4, queries=500),
+    "thorough": _Budget(length=2.5, rounds=4, targets=9, smooth_targets=9, queries=5000),
 }
 
 
@@ -75,7 +78,10 @@ def plan(encoder: Encoder, classes: int, budget: str) -> list[Pass]:
         stages += main("bucket", 30)
     # Where a pixel stays one number, the network is an ordinary one, and gets AutoAttack's attacks.
     if encoder.depth == 1:
-        stages += main("apgd", 100)
+        stages += main("apgd", 100) + passes("smooth", 100)
+        stages += passes("smooth", 100, follow_up=True) * _MOST_FOLLOW_UPS
+        for rank in range(min(effort.smooth_targets, classes - 1)):
+            stages += passes("smooth", 30, rank=rank)
     # If random search breaks what gradients could not, they are masked, and it gets far longer.
     square = Pass("square", "square", effort.queries, exact=True)
     stages += [square, dataclasses.replace(square, steps=10 * square.steps, follow_up=True)]

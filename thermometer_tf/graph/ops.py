@@ -156,6 +156,17 @@ class Relu(Pointwise):
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(*inputs)
 
+    def softened(self, x: tf.Tensor, softness: tf.Tensor) -> tf.Tensor:
+        """Has the gradient of (x + hypot(x, w)) / 2, with w that share of an image's RMS input."""
+
+        def gradient(outer: tf.Tensor) -> tf.Tensor:
+            squares = x * x
+            mean = tf.reduce_mean(squares, list(range(1, x.shape.rank)), keepdims=True)
+            width = tf.cast(softness**2, x.dtype) * mean + 1e-20
+            return outer * (x * tf.math.rsqrt(squares + width) + 1) / 2
+
+        return tf.custom_gradient(lambda x: (self(x), gradient))(x)
+
     def noise(self, *boxes: Box) -> tf.Tensor:
         (box,) = boxes
         return tf.where(box.upper > 0, relative_error(16) * box.magnitude(), 0.0)

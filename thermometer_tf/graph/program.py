@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from thermometer_tf.graph.affine import Affine, Folded, Scale
-from thermometer_tf.graph.ops import Op
+from thermometer_tf.graph.ops import RELU, Op
 
 T = TypeVar("T")
 
@@ -37,8 +37,17 @@ def run(program: Program, start: T, apply: Callable[..., T] = lambda op, *x: op(
     return values
 
 
-def call(program: Program, code: tf.Tensor) -> tf.Tensor:
-    return tf.cast(run(program, code)[-1], tf.float32)
+def call(program: Program, code: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
+    """`softness` gives each ReLU the gradient of `Relu.softened`."""
+
+    def apply(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
+        return (
+            RELU.softened(inputs[0], softness)
+            if op is RELU and softness is not None
+            else op(*inputs)
+        )
+
+    return tf.cast(run(program, code, apply)[-1], tf.float32)
 
 
 def simplify(program: Program, output: int) -> Program:

@@ -35,13 +35,13 @@ def lower(
 
 def freeze(
     network: keras.Model, shape: Sequence[int], dtype: Any, *, lowered: bool = True
-) -> Callable[[tf.Tensor], tf.Tensor]:
+) -> Callable[..., tf.Tensor]:
     """Returns the network at inference, from codes to float32 [B, K] logits, ready for a loop.
 
     Weights are folded and cast here, once. A network with no rule runs as Keras runs it.
     """
 
-    def through_keras(code: tf.Tensor) -> tf.Tensor:
+    def through_keras(code: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
         return outputs.read(network(tf.cast(code, tf.float32), training=False)).logits
 
     if not lowered:
@@ -50,7 +50,7 @@ def freeze(
         steps = program.frozen(outputs.to_logits(lower(network, shape)), dtype)
     except UnprovableError:
         return through_keras
-    return lambda code: program.call(steps, tf.cast(code, dtype))
+    return lambda code, softness=None: program.call(steps, tf.cast(code, dtype), softness)
 
 
 def training_pass(network: keras.Model, code: tf.Tensor) -> tuple[tf.Tensor, Statistics]:

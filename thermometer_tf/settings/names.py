@@ -12,6 +12,7 @@ ATTACKS = {
     "pgd": "attacks.pixel_ascent:pgd",
     "bpda": "attacks.pixel_ascent:bpda",
     "apgd": "attacks.auto_pgd:apgd",
+    "smooth": "attacks.pixel_ascent:smooth",
     "square": "attacks.square_search:square",
     "dga": "attacks.discrete_ascent:dga",
     "lspga": "attacks.logit_ascent:lspga",
