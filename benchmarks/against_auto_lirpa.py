@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 
-from benchmarks.common import header, row, timed, warm_seconds
+from benchmarks.common import header, row, timed
 from benchmarks.torch_port import Ported
 
-_BATCHES, _SAMPLE = (1, 2, 4, 16), 48
+_BATCHES, _SAMPLE, _TURNS = (1, 2, 4, 16), 32, 3
 
 
 class Crown:
@@ -75,15 +75,17 @@ def main() -> None:
     sample = images[:_SAMPLE], labels[:_SAMPLE], epsilon
     crown(*sample, _BATCHES[0])
     batch = min(_BATCHES, key=lambda size: timed(crown, *sample, size)[1])
-    proved, seconds = zip(
-        *(timed(crown, images, labels, epsilon, batch) for _ in range(3)), strict=True
-    )
-    figures = f"{proved[0].mean():.1%}", f"{np.median(seconds):.2f}", f"{tracing:.1f}"
-    row(f"auto_LiRPA's CROWN, batch {batch}", *figures)
-
     ours = functools.partial(tt.certify, model, images, labels, epsilon=epsilon)
-    (proved, first), warm = timed(ours, budget="quick"), warm_seconds(ours, budget="quick")
-    row("quick", f"{proved.mean():.1%}", f"{warm:.2f}", f"{first - warm:.1f}")
+    first = timed(ours, budget="quick")[1]
+    turns = [
+        (timed(crown, images, labels, epsilon, batch), timed(ours, budget="quick"))
+        for _ in range(_TURNS)
+    ]
+    shares, warm = np.median([[(p.mean(), s) for p, s in turn] for turn in turns], axis=0).T
+    row(
+        f"auto_LiRPA's CROWN, batch {batch}", f"{shares[0]:.1%}", f"{warm[0]:.2f}", f"{tracing:.1f}"
+    )
+    row("quick", f"{shares[1]:.1%}", f"{warm[1]:.2f}", f"{first - warm[1]:.1f}")
     for budget in flags.budgets:
         proved, seconds = timed(ours, budget=budget)
         row(budget, f"{proved.mean():.1%}", f"{seconds:.0f}", "")

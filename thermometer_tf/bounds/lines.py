@@ -128,7 +128,7 @@ class Lines:
         starts = np.unique(pixels[order], return_index=True)[1]
         starts = starts[np.unique(starts // most, return_index=True)[1]]
         for near in np.split(order, starts[1:]) if len(order) else ():
-            for part in np.array_split(near, max(round(len(near) / most), 1)):
+            for part in np.array_split(np.sort(near), max(round(len(near) / most), 1)):
                 used = np.unique(places[part])
                 yield (
                     places[part],

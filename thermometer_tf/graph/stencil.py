@@ -17,7 +17,7 @@ class Sums(NamedTuple):
     A `table` has a number for each of those values, or one row that holds for every image.
 
     Attributes:
-        images: [sums] the image that each is about.
+        images: [sums] the image that each is about, ascending.
         places: the ascending positions of the values that have any weight.
         weights: [places, sums] float32.
     """
@@ -46,28 +46,25 @@ class Sums(NamedTuple):
 
     def times(self, table: np.ndarray, rising: np.ndarray | None = None) -> "Sums":
         """Scales each weight by its value's number, or by that in `rising` if it is positive."""
-
-        def numbers(table: np.ndarray) -> np.ndarray:
-            return table[:, self.places].T.take(self.images, axis=1)
-
         if rising is None:
-            return self._replace(weights=self.weights * numbers(table))
+            return self._replace(weights=self.weights * self._numbers(table))
         above, below = np.maximum(self.weights, 0), np.minimum(self.weights, 0)
-        return self._replace(weights=above * numbers(rising) + below * numbers(table))
+        return self._replace(weights=above * self._numbers(rising) + below * self._numbers(table))
 
     def totals(self, table: np.ndarray) -> np.ndarray:
         """Returns the sums of a table's numbers, in its own precision."""
-        rows = self.images % len(table)
-        first, last = rows.min(), rows.max()
-        by_image = table[first : last + 1, self.places] @ self.weights.astype(
-            table.dtype, copy=False
-        )
-        return by_image[rows - first, np.arange(len(rows))]
+        if len(table) == 1:
+            return table[0, self.places] @ self.weights
+        return np.einsum("ps,ps->s", self._numbers(table), self.weights)
 
     def charge(self, table: np.ndarray) -> np.ndarray:
         """Bounds the error of each sum, given a table of errors."""
         sizes = self._replace(weights=abs(self.weights))
         return sizes.totals(table) * (1 + relative_error(len(self.places) + 8))
+
+    def _numbers(self, table: np.ndarray) -> np.ndarray:
+        first, last = self.images[[0, -1]]
+        return table[first : last + 1, self.places].T.repeat(np.bincount(self.images - first), 1)
 
 
 class Stencil(NamedTuple):
