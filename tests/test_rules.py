@@ -7,8 +7,7 @@ import random_graphs
 import tensorflow as tf
 from helpers import L
 
-from thermometer_tf.bounds import lines
-from thermometer_tf.graph import activations, affine, ops
+from thermometer_tf.graph import activations, affine, ops, stencil
 from thermometer_tf.graph.rules import RULES, idle
 from thermometer_tf.graph.walk import every_layer
 
@@ -45,7 +44,7 @@ def test_idle_layers_do_nothing():
         lambda patch: patch.setitem(RULES, L.Subtract, RULES[L.Add]),
         lambda patch: patch.setattr(ops.Curve, "_points", lambda self, box: list(box)),
         lambda patch: patch.setattr(ops.Product, "interval", ops.Op.interval),
-        lambda patch: patch.setattr(lines, "charge", lambda rows, _: 0.0),
+        lambda patch: patch.setattr(stencil.Sums, "charge", lambda *_: 0.0),
         lambda patch: patch.setattr(affine, "relative_error", lambda count: 0.0),
     ],
 )

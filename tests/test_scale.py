@@ -1,6 +1,7 @@
 """Replicas, workers on loopback, XLA, and a mock TPU."""
 
 import json
+import runpy
 import socket
 import time
 from unittest import mock
@@ -150,3 +151,14 @@ def test_auto_precision_is_never_emulated(monkeypatch):
         assert devices.pick_dtype("auto") == dtype
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     assert devices.pick_dtype("auto") == tf.float32
+
+
+@pytest.mark.parametrize(("is_on", "chosen"), [(False, None), (True, None), (False, "0")])
+def test_a_late_import_says_if_onednn_is_off(is_on, chosen, monkeypatch, caplog):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("tensorflow.python.util._pywrap_util_port.IsMklEnabled", lambda: is_on)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", chosen or "")
+    if not chosen:
+        monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
+    runpy.run_path(helpers.ROOT / "thermometer_tf/__init__.py", run_name="thermometer_tf")
+    assert ("oneDNN off" in caplog.text) == (not is_on and not chosen)

@@ -7,16 +7,18 @@ import json
 import helpers
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import L
 
 import thermometer_tf as tt
 from thermometer_tf.bounds import intervals, verifier
 from thermometer_tf.bounds.choices import Choices
 from thermometer_tf.bounds.dual import Branches
-from thermometer_tf.bounds.lines import Network
+from thermometer_tf.bounds.lines import Lines, Network
 from thermometer_tf.bounds.reduction import Reduction
 from thermometer_tf.errors import UserError
 from thermometer_tf.evaluation import ensemble
+from thermometer_tf.graph import program
 from thermometer_tf.graph.reader import lower
 from thermometer_tf.threat import ball
 
@@ -84,6 +86,28 @@ def test_any_multipliers_bound_every_point_of_their_branch():
     rough, tuned = (reduced.solver(goals, np.zeros(200, int), branches, n, 0.5) for n in (0, 30))
     assert (np.maximum(rough.bound, tuned.bound) <= logits[:, 0] - logits[:, 1]).all()
     assert tuned.bound.mean() > rough.bound.mean()
+
+
+def test_a_units_form_is_its_gradient_and_spans_only_its_receptive_field():
+    def convolutions():
+        first = L.Conv2D(4, 3, 2, "same", activation="relu")
+        return [first, L.Conv2D(6, 3, dilation_rate=2, groups=2), L.Flatten(), L.Dense(2)]
+
+    shape = (64, 64, 1)
+    model, pixels = helpers.model("none", shape, layers=convolutions), helpers.images(2, shape)
+    steps, pixels = lower(model.network, shape)[:3], tf.constant(pixels)
+    lines = Lines(Network(steps, shape), [intervals.input_region(model.encoder, pixels, 0)])
+    for _ in steps:
+        lines.advance()
+    mask = np.zeros((2, 28, 28, 6), bool)
+    mask[0, 9, 9, 1] = mask[1, 9, 9, 5] = True
+    ((_, picks),) = lines.picks(3, mask.reshape(2, -1))
+    with tf.GradientTape() as tape:
+        tape.watch(pixels)
+        picked = program.call(steps, pixels) * mask
+    form, gradient = lines.pull(3, picks).on_input, np.reshape(tape.gradient(picked, pixels), (2, -1))
+    assert len(form.places) == 9 * 9
+    np.testing.assert_allclose(form.at(np.arange(64 * 64)).T, gradient, atol=1e-6)
 
 
 def test_an_image_with_too_many_undecided_units_stays_open(monkeypatch):

@@ -1,6 +1,7 @@
 """Train, attack and prove image classifiers with discretized inputs."""
 
 import importlib
+import logging
 import os
 import platform
 import sys
@@ -9,8 +10,14 @@ from typing import Any
 __version__ = "0.1.0"
 
 # TensorFlow leaves oneDNN off on processors with only AVX2, where it is the faster choice too.
-if platform.machine() in ("x86_64", "AMD64") and "tensorflow" not in sys.modules:
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+if platform.machine() in ("x86_64", "AMD64") and "TF_ENABLE_ONEDNN_OPTS" not in os.environ:
+    if "tensorflow" not in sys.modules:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    elif not importlib.import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled():
+        logging.getLogger(__name__).warning(
+            "TensorFlow was loaded first with oneDNN off, which is slower on this CPU. "
+            "Import thermometer_tf before tensorflow and keras, or set TF_ENABLE_ONEDNN_OPTS=1."
+        )
 
 # Resolved on first use, so that `--help` answers before TensorFlow loads.
 _PUBLIC = {

@@ -18,15 +18,15 @@ from thermometer_tf.bounds.lines import Network
 from thermometer_tf.bounds.reduction import Reduction, TooLargeError
 from thermometer_tf.graph import outputs, program
 from thermometer_tf.graph.maxima import as_relus
-from thermometer_tf.graph.ops import Box
+from thermometer_tf.graph.ops import Box, Pointwise
 from thermometer_tf.graph.reader import lower
 from thermometer_tf.models.classifier import Classifier
 
 _MOST_THREADS = 8
 _BATCH, _BATCH_ELEMENTS = 32, 2**21
 _SLOPE_STEPS, _ROOT_STEPS = 8, 30
-# Only branching can rescue a bound this far below zero, in spreads of the clean scores.
-_NEAR = 0.15
+# The most that tighter lines gain for each layer of curves, in spreads of the clean scores.
+_NEAR = 0.05
 
 
 class Effort(NamedTuple):
@@ -144,10 +144,11 @@ class _Job:
         region = intervals.input_region(self._encoder, pixels, self._epsilon)
         eye, spread = np.eye(clean.shape[1], dtype=np.float32), np.ptp(clean, axis=1)
         objectives = eye[labels][:, None] - eye
+        reach = -_NEAR * spread * sum(isinstance(s.op, Pointwise) for s in self.network.program)
         most = np.full(len(rows), self._effort.units)
         regions, slack = hidden.tightened(self.network, [region], objectives, most)
         within, least = slack.max(axis=1) > -np.inf, _least(slack, labels)
-        if (near := (least <= self._tie) & (least > -_NEAR * spread)).any():
+        if (near := (least <= self._tie) & (least > reach)).any():
             regions, again = hidden.tightened(
                 self.network, regions, objectives, np.where(near, most, -1)
             )
@@ -167,7 +168,7 @@ class _Job:
         # Each image's worst class first: if that cannot be proved, the others need not be.
         worst, least = slack.argmin(axis=1), slack.min(axis=1)
         # The first bound took codes for a box, which says little about an exact look-up.
-        near = within & self._encoder.discrete | (least > -_NEAR * spread)
+        near = within & self._encoder.discrete | (least > reach)
         tried = finite & near & (least <= 0)
         tune(np.flatnonzero(tried), worst[tried])
         least = slack[np.arange(len(rows)), worst]
