@@ -97,7 +97,7 @@ def _section(report: Report) -> Iterable[str]:
         pictures = map(
             _picture, (original, attacked, change), ("original", "attacked", "difference")
         )
-        caption = f"{image.name}: {image.label}, broken by {image.attack}"
+        caption = f"Image {image.name}, class {image.label}: broken by {image.attack}"
         yield f"<figure>{''.join(pictures)}{_tag('figcaption', caption)}</figure>"
 
 
