@@ -219,7 +219,9 @@ def test_a_rounded_corner_finds_a_relu_that_is_off(name, encoding):
     """The wrong class needs nearly all 16 pixels at their brightest, and has no gradient before."""
     layers = [helpers.L.Flatten(), helpers.L.Dense(1, "relu"), helpers.L.Dense(2)]
     model = helpers.model(encoding, (4, 4, 1), 16, lambda: layers)
-    model.network.set_weights([np.ones((16, 1)), np.array([-10.4]), np.array([[0, 9]]), np.array([1, 0])])
+    model.network.set_weights(
+        [np.ones((16, 1)), np.array([-10.4]), np.array([[0, 9]]), np.array([1, 0])]
+    )
     pixels, labels = np.full((3, 4, 4, 1), 0.5, np.float32), np.zeros(3, int)
     for softness, answer in ((0, 0), (0.4, 1)):
         found = getattr(tt.attacks, name)(model, pixels, labels, epsilon=0.2, softness=softness)

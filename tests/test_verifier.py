@@ -105,7 +105,10 @@ def test_a_units_form_is_its_gradient_and_spans_only_its_receptive_field():
     with tf.GradientTape() as tape:
         tape.watch(pixels)
         picked = program.call(steps, pixels) * mask
-    form, gradient = lines.pull(3, picks).on_input, np.reshape(tape.gradient(picked, pixels), (2, -1))
+    form, gradient = (
+        lines.pull(3, picks).on_input,
+        np.reshape(tape.gradient(picked, pixels), (2, -1)),
+    )
     assert len(form.places) == 9 * 9
     np.testing.assert_allclose(form.at(np.arange(64 * 64)).T, gradient, atol=1e-6)
 

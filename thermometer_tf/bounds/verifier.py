@@ -21,6 +21,7 @@ from thermometer_tf.graph.maxima import as_relus
 from thermometer_tf.graph.ops import Box, Pointwise
 from thermometer_tf.graph.reader import lower
 from thermometer_tf.models.classifier import Classifier
+from thermometer_tf.runtime.placement import FEWEST
 
 _MOST_THREADS = 8
 _BATCH, _BATCH_ELEMENTS = 32, 2**21
@@ -160,7 +161,10 @@ class _Job:
         def tune(images: np.ndarray, rivals: np.ndarray) -> None:
             boxes = [region.box() for region in regions[1:]]
             for start in range(0, len(images), size := 4 * len(rows)):
-                at = images[start : start + size], rivals[start : start + size]
+                part = np.arange(start, max(min(start + size, len(images)), start + FEWEST)) % len(
+                    images
+                )
+                at = images[part], rivals[part]
                 rest = map(tf.constant, (np.int32(at[0]), objectives[at], _SLOPE_STEPS))
                 found = self._tuned(pixels, tf.constant(self._epsilon), boxes, *rest)
                 slack[at] = np.fmax(slack[at], found.numpy() - self._tie)

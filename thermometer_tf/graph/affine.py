@@ -12,6 +12,7 @@ import tensorflow as tf
 from thermometer_tf.graph.ops import Box, Op, PullBack, transpose
 from thermometer_tf.graph.rounding import TINY, relative_error
 from thermometer_tf.graph.stencil import Stencil, Sums, positions
+from thermometer_tf.runtime.placement import FEWEST
 
 
 def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -36,6 +37,8 @@ class Convolution:
     groups: int = 1
 
     def __call__(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if x.shape[0] == 1:
+            return self(tf.concat([x] * FEWEST, 0), kernel)[:1]
         if max(self.dilation) > 1:
             plain = Convolution(groups=self.groups)
             padded = tf.pad(x, [(0, 0), *self.margins(x.shape[1:3], kernel.shape[:2]), (0, 0)])

@@ -15,6 +15,8 @@ from thermometer_tf.runtime.seeds import derive_seed, replica_seed
 # Batches shrink for large codes, so that memory does not depend on the image size.
 _BATCH_ELEMENTS = 2**24
 _BATCH = 128
+#: On AVX2, oneDNN can take 50 to 400 times as long to convolve one image as two.
+FEWEST = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Placement:
             for index, start in enumerate(range(0, len(arrays[0]), size)):
                 count = min(size, len(arrays[0]) - start)
                 # XLA compiles once for each shape, so a short batch is padded to the full size.
-                padded = -(-(size if self.jit else count) // replicas) * replicas
+                padded = max(-(-(size if self.jit else count) // replicas), FEWEST) * replicas
                 rows = start + np.arange(padded) % count
                 seed = {"seed": derive_seed(scalars["seed"], index)} if "seed" in scalars else {}
                 tensors = {name: tf.constant(value) for name, value in {**scalars, **seed}.items()}

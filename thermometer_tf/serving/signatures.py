@@ -15,6 +15,7 @@ from thermometer_tf.graph.split import as_classifier
 from thermometer_tf.graph.value import UnprovableError
 from thermometer_tf.models.classifier import Classifier
 from thermometer_tf.runs import files
+from thermometer_tf.runtime.placement import FEWEST
 from thermometer_tf.threat.checks import check_epsilon, class_names
 from thermometer_tf.threat.tensor_checks import within
 
@@ -74,18 +75,27 @@ def _signatures(
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 
     signatures = {
-        "serving_default": trace(predict, tf.float32),
+        "serving_default": trace(_padded(predict), tf.float32),
         "class_names": trace(lambda: {"class_names": tf.constant(names)}),
     }
     if model.scale_is_stated:
-        signatures["serving_uint8"] = trace(predict, tf.uint8)
+        signatures["serving_uint8"] = trace(_padded(predict), tf.uint8)
     if epsilon is not None:
         radius = check_epsilon(epsilon)
         if _is_provable(model, shape):
-            signatures["certify"] = trace(certify, tf.float32)
+            signatures["certify"] = trace(_padded(certify), tf.float32)
             if model.scale_is_stated:
-                signatures["certify_uint8"] = trace(certify, tf.uint8)
+                signatures["certify_uint8"] = trace(_padded(certify), tf.uint8)
     return signatures
+
+
+def _padded(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Outputs]:
+    def call(images: tf.Tensor) -> Outputs:
+        count = tf.shape(images)[0]
+        outputs = function(tf.concat([images, images[: tf.maximum(FEWEST - count, 0)]], 0))
+        return {name: rows[:count] for name, rows in outputs.items()}
+
+    return call
 
 
 def image_shape(model: Classifier) -> tuple[int, ...]:
