@@ -10,12 +10,12 @@ import argparse
 import fractions
 import functools
 
-import thermometer_tf as tt  # isort: skip
 import keras
 import numpy as np
 import torch
 from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 
+import thermometer_tf as tt
 from benchmarks.common import header, row, timed
 from benchmarks.torch_port import Ported
 

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import thermometer_tf as tt  # isort: skip
 import numpy as np
 import onnxruntime
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+import thermometer_tf as tt
 from benchmarks.common import header, row, timed
 from thermometer_tf.layers import ENCODERS
 from thermometer_tf.models.networks import build_network

@@ -71,7 +71,8 @@ def test_the_report(case, monkeypatch):
     )
     assert (small.examples, small.epsilon, small.clean_accuracy) == (70, 0.05, 0.9)
     assert 0 < small.certified_accuracy <= small.robust_accuracy
-    assert attacked[0] == 63 - round(70 * small.certified_accuracy)
+    assert attacked[0] == 63 - tt.certify(*case, epsilon=0.05, tighten=False).sum()
+    assert attacked[1] <= 63 - round(70 * small.certified_accuracy) < attacked[0]
     assert large.robust_accuracy < small.robust_accuracy
     rows = [row["accuracy"] for row in small.attacks.values() if row["cumulative"]]
     assert rows == sorted(rows, reverse=True)

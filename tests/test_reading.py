@@ -369,8 +369,10 @@ def test_an_export_proves_on_the_cpu(tmp_path):
     tt.export_model(helpers.model(), "out", epsilon=0.1)
     stored = saved_model_pb2.SavedModel.FromString((tmp_path / "out/saved_model.pb").read_bytes())
     functions = stored.meta_graphs[0].graph_def.library.function
-    (function,) = (f for f in functions if f.signature.name.startswith("__inference_certify"))
-    devices = {node.device for node in function.node_def if node.op in ("Conv2D", "MatMul")}
+    proofs = [f for f in functions if f.signature.name.startswith("__inference_certify")]
+    devices = {
+        node.device for f in proofs for node in f.node_def if node.op in ("Conv2D", "MatMul")
+    }
     assert devices == {"/device:CPU:0"}
 
 

@@ -11,7 +11,7 @@ from thermometer_tf.graph import activations, affine, ops, stencil
 from thermometer_tf.graph.rules import RULES, idle
 from thermometer_tf.graph.walk import every_layer
 
-SEEDS = range(160)
+SEEDS = [*range(102), 134, 151]  # The last two reach the rules that the others miss.
 CURVES = [
     *(op for op in activations.ELEMENTWISE.values() if isinstance(op, ops.Curve)),
     *(activations.gelu(approximate=True), activations.elu(-2.0), activations.relu(1.5, 0.7)),

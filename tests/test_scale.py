@@ -10,6 +10,7 @@ import helpers
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from thermometer_tf.attacks.attacker import Attacker
 from thermometer_tf.attacks.losses import margin
@@ -156,7 +157,7 @@ def test_auto_precision_is_never_emulated(monkeypatch):
 @pytest.mark.parametrize(("is_on", "chosen"), [(False, None), (True, None), (False, "0")])
 def test_a_late_import_says_if_onednn_is_off(is_on, chosen, monkeypatch, caplog):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    monkeypatch.setattr("tensorflow.python.util._pywrap_util_port.IsMklEnabled", lambda: is_on)
+    monkeypatch.setattr(_pywrap_util_port, "IsMklEnabled", lambda: is_on)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", chosen or "")
     if not chosen:
         monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")

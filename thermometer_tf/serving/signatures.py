@@ -1,5 +1,6 @@
 """What a SavedModel computes."""
 
+import functools
 import logging
 from collections.abc import Callable
 
@@ -90,6 +91,7 @@ def _signatures(
 
 
 def _padded(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Outputs]:
+    @functools.wraps(function)
     def call(images: tf.Tensor) -> Outputs:
         count = tf.shape(images)[0]
         outputs = function(tf.concat([images, images[: tf.maximum(FEWEST - count, 0)]], 0))
