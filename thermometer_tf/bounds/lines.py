@@ -110,12 +110,13 @@ class Lines:
             slopes, rest = op.linearize(*boxes)
             offset, radius = middle(rest)
             slopes, offset, error = [s * kept for s in slopes], offset * kept, error + radius * kept
-        if offset is not None:  # `pull` sums the offsets in float32.
+        if op is RELU:  # Its offsets are no larger than its error, so float32 can sum them.
             error += relative_error(self.network.sizes[value] + 2) * abs(offset)
         offset, error = (
             flat(part + np.zeros((1, *step.shape), np.float32)) if tf.is_tensor(part) else None
             for part in (offset, error)
         )
+        offset = offset if offset is None or op is RELU else offset.astype(float)
         floor = flat(boxes[0].upper > -boxes[0].lower).astype("f") if op is RELU else None
         self._lines.append(_Line(list(map(flat, slopes)), floor, offset, error, cut))
 
