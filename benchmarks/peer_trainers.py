@@ -98,8 +98,14 @@ def art(network: keras.Model, config: Config, examples: int) -> Step:
     return lambda images, labels: trainer.fit(images.astype(np.float32) / 255, one_hot[labels])
 
 
-def pytorch(network: keras.Model, config: Config, examples: int, bfloat16: bool = False) -> Step:
-    """The literal step in PyTorch, channels last, with or without autocast."""
+def pytorch(
+    network: keras.Model,
+    config: Config,
+    examples: int,
+    bfloat16: bool = False,
+    compiled: bool = False,
+) -> Step:
+    """The literal step in PyTorch, channels last, with or without autocast and torch.compile."""
     import torch
     from torch.nn.functional import cross_entropy, one_hot
 
@@ -115,6 +121,14 @@ def pytorch(network: keras.Model, config: Config, examples: int, bfloat16: bool 
     def loss(weights: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return cross_entropy(module(weights.cumsum(-1).flatten(3).permute(0, 3, 1, 2)), labels)
 
+    def relaxed(
+        logits: torch.Tensor, sharpness: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        return loss((logits * sharpness).softmax(-1), labels)
+
+    # Frozen weights keep the compiled backward pass from computing their gradients.
+    attack_loss, train_loss = (torch.compile(f) if compiled else f for f in (relaxed, loss))
+
     def step(images: np.ndarray, labels: np.ndarray) -> float:
         pixels, targets = torch.tensor(images)[..., None] / 255, torch.tensor(labels).long()
         floors, epsilon = torch.arange(levels) / levels, config.epsilon
@@ -122,14 +136,14 @@ def pytorch(network: keras.Model, config: Config, examples: int, bfloat16: bool 
         logits = torch.where(reachable, torch.randn(reachable.shape), -1e9)
         # One context for the whole attack lets autocast keep the weights that it has cast.
         with torch.autocast("cpu", enabled=bfloat16):
-            module.eval()
+            module.eval().requires_grad_(False)
             for index in range(config.attack_steps):
                 logits.requires_grad_()
-                relaxed = (logits * rate**index).softmax(-1)
-                (gradient,) = torch.autograd.grad(loss(relaxed, targets), logits)
+                harm = attack_loss(logits, torch.tensor(rate**index), targets)
+                (gradient,) = torch.autograd.grad(harm, logits)
                 logits = logits.detach() + size * gradient.sign()
-            module.train()
-            total = loss(one_hot(logits.argmax(-1), levels).float(), targets)
+            module.train().requires_grad_()
+            total = train_loss(one_hot(logits.argmax(-1), levels).float(), targets)
         optimizer.zero_grad()
         total.backward()
         optimizer.step()

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import thermometer_tf as tt
 from benchmarks.common import header, row, timed, warm_seconds
+from thermometer_tf.models.networks import build_network
 from thermometer_tf.runtime.devices import choose_placement
 from thermometer_tf.settings.hardware import Hardware
 from thermometer_tf.training.preparation import prepare
@@ -58,6 +59,26 @@ def measure(
     return seconds + [warm_seconds(serve, images=tf.constant(images[:n])) for n in (1, 256)]
 
 
+def through_python(network: keras.Model, count: int) -> list[float]:
+    """Seconds for a user's own network, discretized, from a cold start each time."""
+    shape = network.input_shape[1:]
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    model, converting = timed(
+        tt.discretize, tt.Classifier(None, network), tt.layers.Thermometer(16)
+    )
+    labels, size = np.argmax(model(images), axis=1), min(count, 32)
+    examples, options = (model, images, labels), {"epsilon": 2 / 255}
+    seconds = [
+        converting,
+        timed(tt.certify, *examples, **options)[1],
+        timed(tt.certify, *examples, **options)[1],
+    ]
+    steps = {"train_steps": 2 * count // size, "batch_size": size, "progress": False}
+    seconds.append(timed(tt.train_model, *examples, **options, **steps)[1])
+    model.compile("adam", objective=tt.objectives.Adversarial(attack_steps=2, **options))
+    return [*seconds, timed(model.fit, images, labels, size, 2, verbose=0)[1]]
+
+
 def main() -> None:
     features = "Read", "Train step", "`bucket`", "`square`", "`certify`", "Export"
     header("Input", *features, "Serve 1", "Serve 256")
@@ -65,6 +86,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             row(name, *(f"{1e3 * s:.{int(s < 0.01)}f}" for s in measure(folder, **change)))
         keras.utils.clear_session()
+    header("Network", "Images", "`discretize`", "`certify`", "Again", "`train_model`", "`fit`")
+    for name, count in (("cnn-16", 256), ("wrn-16-2", 256)):
+        network = build_network(name, tt.layers.Pixels(), (32, 32, 3), 10)
+        row(f"`{name}`", count, *(f"{s:.1f}" for s in through_python(network, count)))
+    network = keras.applications.MobileNetV2(weights=None, classes=10)
+    row("MobileNetV2, 224x224", 16, *(f"{s:.1f}" for s in through_python(network, 16)))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from thermometer_tf.graph import winograd
 from thermometer_tf.graph.ops import Box, Op, PullBack, transpose
 from thermometer_tf.graph.rounding import TINY, relative_error
 from thermometer_tf.graph.stencil import Stencil, Sums, positions
@@ -141,11 +142,17 @@ class Affine(Op):
         kernels = np.reshape(self.kernel, (fan, groups, outputs // groups)).swapaxes(0, 1)
         return [Stencil(np.reshape(taps, (-1, fan)) - 1, kernels.copy()).pull]
 
-    def frozen(self, dtype: Any) -> "Affine":
-        """Returns the operation in that type, to be differentiated by its input alone."""
+    def frozen(self, dtype: Any, shape: tuple[int, ...]) -> "Affine":
+        """Returns the operation in that type, to be differentiated by its input alone.
+
+        Args:
+            shape: that of one image's output.
+        """
         kernel, product = tf.cast(self.kernel, dtype), self.product
         if product is dense and kernel.dtype == tf.float32:
             product = functools.partial(_dense_with_transpose, tf.transpose(kernel))
+        if product == Convolution(padding="SAME") and winograd.pays(kernel, shape[:2]):
+            product = winograd.prepared(kernel)
         return Affine(product, kernel, None if self.bias is None else tf.cast(self.bias, dtype))
 
     def _around_centre(self, box: Box, radius: tf.Tensor) -> Box:

@@ -80,7 +80,9 @@ def simplify(program: Program, output: int) -> Program:
 def frozen(program: Program, dtype: Any) -> Program:
     """Casts the weights. The last step stays in float32: margins are differences of its outputs."""
     body = [
-        dataclasses.replace(step, op=step.op.frozen(dtype)) if isinstance(step.op, Affine) else step
+        dataclasses.replace(step, op=step.op.frozen(dtype, step.shape))
+        if isinstance(step.op, Affine)
+        else step
         for step in program[:-1]
     ]
     return body + program[-1:]
