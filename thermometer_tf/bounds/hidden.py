@@ -44,10 +44,13 @@ def tightened(
             ends(value, picks._replace(weights=w), True)[0] for w in (picks.weights, -picks.weights)
         ]
 
+    bounds, last = np.full(objectives.shape[:2], -np.inf), len(network.program)
     for step in network.program[start:]:
         if isinstance(step.op, Pointwise):
             loose = lines.loose()
             left[loose.sum(axis=1) > left] = -1
+            if (left < 0).all():
+                return _by_intervals(network, lines.regions), bounds
             # Intervals are exact one step from the start.
             for value in (value for value in step.inputs if value > start + 1):
                 found = np.full((2, *loose.shape), np.nan, np.float32)
@@ -56,8 +59,13 @@ def tightened(
                 lines.narrow(value, found[0], -found[1])
             left -= lines.loose().sum(axis=1)
         lines.advance()
-    bounds, last = np.full(objectives.shape[:2], -np.inf), len(network.program)
     for places, picks in lines.picks(last, objectives.any(axis=2) & (left >= 0)[:, None]):
         sums = Sums.of(picks.images, objectives[picks.images, places])
         bounds[picks.images, places] = ends(last, sums, True)[0]
     return lines.regions, bounds
+
+
+def _by_intervals(network: Network, regions: list[intervals.Region]) -> list[intervals.Region]:
+    for step in network.program[len(regions) - 1 :]:
+        regions.append(intervals.apply(step.op, *(regions[i] for i in step.inputs)))
+    return regions

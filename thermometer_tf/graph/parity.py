@@ -10,6 +10,7 @@ from thermometer_tf.graph import outputs, program
 from thermometer_tf.graph.reader import lower
 from thermometer_tf.graph.value import UnprovableError
 from thermometer_tf.models.classifier import Classifier
+from thermometer_tf.runtime.placement import FEWEST
 
 IMAGES = 16
 # As a share of the largest output. Fifty layers in another order of summation differ by 3e-5.
@@ -42,6 +43,7 @@ def check(
         read: a compiled `lowered`. The model itself runs eagerly, so it is never out of date.
     """
     sample = pixels[:: -(-len(pixels) // IMAGES)]
+    sample = sample[np.arange(max(len(sample), FEWEST)) % len(sample)]
     ours = read(sample) if read else lowered(model, tf.constant(sample))
     theirs = model(model.encoder.from_unit(sample), training=False)
     truths = theirs, outputs.unsquashed(theirs)
