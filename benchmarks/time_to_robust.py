@@ -30,7 +30,7 @@ from thermometer_tf.training.trainer import Trainer
 
 _IMAGES, _BATCH, _RAMP = 1000, 50, 0.3
 # Network, attack steps, peak rate and multiple of our time. One step is Wong et al. 2020.
-_PEERS = ["cnn-16,5,0.002,2", "cnn-16,5,0.002,5"]
+_PEERS = ["cnn-8,5,0.005,2", "cnn-16,5,0.005,2", "cnn-16,5,0.005,4"]
 
 
 def pytorch(
@@ -91,7 +91,14 @@ def main() -> None:
     for peer in flags.peers:
         name, steps, rate, multiple = peer.split(",")
         seconds = float(multiple) * trainer.seconds
-        trained = pytorch(name, int(steps), float(rate), data, run.config.epsilon, seconds)
+        trained = pytorch(
+            name,
+            int(steps),
+            float(rate),
+            data,
+            run.config.epsilon * run.config.epsilon_scale,
+            seconds,
+        )
         score(f"PyTorch, {name}, {steps}-step PGD, rate {rate}", *trained, seconds)
 
 
